@@ -1,0 +1,246 @@
+package driver
+
+import (
+	"context"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"k8s.io/utils/clock"
+)
+
+// localPod runs both drivers as processes on this machine.
+type localPod struct {
+	*testing.T
+	layout Layout
+	link   *Link
+	seq    int
+	end    int64
+	exited sync.WaitGroup
+
+	mu  sync.Mutex
+	cut context.CancelFunc
+}
+
+func startPod(t *testing.T, shell []string, outputLimit int64) *localPod {
+	t.Helper()
+	if _, err := exec.LookPath(shell[0]); err != nil {
+		t.Skipf("no %s on this machine", shell[0])
+	}
+	p := &localPod{T: t, layout: Layout{Shared: t.TempDir(), Private: t.TempDir()}}
+	for _, argv := range [][]string{slices.Concat(shell, p.layout.BuildCommand()[1:]), p.layout.HelperCommand(outputLimit)} {
+		driver := exec.Command(argv[0], argv[1:]...)
+		driver.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+		require.NoError(t, driver.Start())
+		p.exited.Go(func() { _ = driver.Wait() })
+		t.Cleanup(func() { _ = syscall.Kill(-driver.Process.Pid, syscall.SIGKILL) })
+	}
+	p.link = p.dial(0)
+	p.link.Follow(0)
+	return p
+}
+
+func (p *localPod) exec(ctx context.Context, argv []string, stdin io.Reader, stdout, stderr io.Writer) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	session := exec.CommandContext(ctx, argv[0], argv[1:]...)
+	session.Stdout, session.Stderr, session.WaitDelay = stdout, stderr, time.Second
+	session.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	session.Cancel = func() error { return syscall.Kill(-session.Process.Pid, syscall.SIGKILL) }
+	if stdin != nil {
+		in, err := session.StdinPipe()
+		if err != nil {
+			return err
+		}
+		go func() { _, _ = io.Copy(in, stdin) }()
+		p.mu.Lock()
+		p.cut = cancel
+		p.mu.Unlock()
+	}
+	return session.Run()
+}
+
+func (p *localPod) config(epoch int) Config {
+	return Config{
+		Exec: p.exec, Layout: p.layout, Clock: clock.RealClock{}, Nonce: "nonce", Epoch: epoch,
+		Broken: func(context.Context, error, time.Duration) error { return nil }, Mended: func() {},
+	}
+}
+
+func (p *localPod) dial(epoch int) *Link {
+	link, err := Dial(p.Context(), p.config(epoch))
+	require.NoError(p, err)
+	p.Cleanup(link.Close)
+	return link
+}
+
+// run runs a stage, and shows its output so far to each watcher until that returns true.
+func (p *localPod) run(container, script string, watchers ...func(output string) bool) (string, Marker) {
+	p.seq++
+	p.link.Start(Stage{Seq: p.seq, Container: container, Script: script})
+	var output strings.Builder
+	for {
+		select {
+		case event := <-p.link.Events():
+			p.end = event.End
+			if event.Marker != nil && event.Marker.Seq == p.seq {
+				return output.String(), *event.Marker
+			}
+			output.Write(event.Output)
+			watchers = slices.DeleteFunc(watchers, func(watch func(string) bool) bool { return watch(output.String()) })
+		case <-time.After(time.Minute):
+			p.Fatalf("stage %d did not end; it printed %q", p.seq, output.String())
+		}
+	}
+}
+
+func once(text string, action func()) func(string) bool {
+	return func(output string) bool {
+		if strings.Contains(output, text) {
+			action()
+			return true
+		}
+		return false
+	}
+}
+
+func eachShell(t *testing.T, test func(*testing.T, *localPod)) {
+	t.Parallel()
+	for _, shell := range [][]string{{"bash", "--posix"}, {"dash"}, {"busybox", "sh"}} {
+		t.Run(shell[0], func(t *testing.T) {
+			t.Parallel()
+			test(t, startPod(t, shell, 1<<20))
+		})
+	}
+}
+
+func TestStages(t *testing.T) {
+	eachShell(t, func(t *testing.T, p *localPod) {
+		for name, c := range map[string]struct {
+			script, output string
+			code           int
+		}{
+			"merges stderr":               {"echo a; echo b >&2; exit 42", "a\nb\n", 42},
+			"reopening stderr is safe":    {"echo a; echo b >/dev/stderr; echo c", "a\nb\nc\n", 0},
+			"needs no last newline":       {"printf 'é\\0x'", "é\x00x", 0},
+			"starts with NUL":             {"printf '\\0'", "\x00", 0},
+			"has no input":                {"cat; echo end", "end\n", 0},
+			"keeps kill 0 to itself":      {"trap 'kill 0' EXIT; echo a", "a\n", 143},
+			"can be interrupted":          {"kill -INT $$; echo ignored", "", 130},
+			"holds none of our FIFOs":     {"for n in 3 4 5 6 7 8 9; do (: >&$n) 2>/dev/null && echo $n; done; true", "", 0},
+			"does not wait for a daemon":  {"sleep 3 & echo a", "a\n", 0},
+			"cannot end by a look-alike":  {"printf '\\036other 1 0 none;\\n'; exit 3", "\036other 1 0 none;\n", 3},
+			"may be larger than a buffer": {strings.Repeat(": 0123456789\n", 20_000) + "echo a", "a\n", 0},
+		} {
+			for _, container := range []string{Build, Helper} {
+				output, marker := p.run(container, c.script)
+				assert.Equal(t, c.output, output, "%s in %s", name, container)
+				assert.Equal(t, c.code, marker.ExitCode, "%s in %s", name, container)
+			}
+		}
+		p.link.Exit()
+		p.exited.Wait()
+	})
+}
+
+func TestStopEndsAChildThatIgnoresSIGTERM(t *testing.T) {
+	eachShell(t, func(t *testing.T, p *localPod) {
+		script := `(trap '' TERM; echo on; while :; do echo tick; sleep 0.05; done) & wait`
+		_, marker := p.run(Build, script, once("on", func() { p.link.Stop(p.seq, time.Second) }))
+		assert.Equal(t, 143, marker.ExitCode)
+		output, _ := p.run(Build, "sleep 0.3")
+		assert.Empty(t, output, "the child outlived its stage")
+	})
+}
+
+func TestStopLetsChildrenCleanUp(t *testing.T) {
+	eachShell(t, func(t *testing.T, p *localPod) {
+		script := `(trap 'sleep 0.3; echo tidy; exit' TERM; echo on; while :; do sleep 0.05; done) & wait`
+		output, _ := p.run(Build, script, once("on", func() { p.link.Stop(p.seq, 5*time.Second) }))
+		assert.Contains(t, output, "tidy")
+	})
+}
+
+func TestSurvivesAnEmptiedFolder(t *testing.T) {
+	eachShell(t, func(t *testing.T, p *localPod) {
+		output, marker := p.run(Build, "rm "+p.layout.Shared+"/*; echo a")
+		assert.Equal(t, "a\n", output)
+		assert.Equal(t, Wiped, marker.Remark)
+		output, _ = p.run(Build, "echo b")
+		assert.Equal(t, "b\n", output)
+	})
+}
+
+func TestUnwritableScriptEndsItsStage(t *testing.T) {
+	t.Parallel()
+	p := startPod(t, []string{"sh"}, 0)
+	require.NoError(t, os.RemoveAll(p.layout.Shared))
+	_, marker := p.run(Build, "true")
+	assert.Equal(t, Marker{Seq: 1, ExitCode: 1, Remark: Unwritten}, marker)
+}
+
+func TestLogIsCapped(t *testing.T) {
+	t.Parallel()
+	p := startPod(t, []string{"sh"}, 0)
+	output, marker := p.run(Build, "head -c 20000000 /dev/zero; exit 7")
+	assert.Len(t, output, 1<<20)
+	assert.Equal(t, 7, marker.ExitCode)
+	_, marker = p.run(Helper, "echo more; exit 8")
+	assert.Equal(t, 8, marker.ExitCode)
+	log, err := os.Stat(filepath.Join(p.layout.Private, "log"))
+	require.NoError(t, err)
+	assert.Less(t, log.Size(), int64(1<<20+200))
+}
+
+func TestCutStreamsLoseAndRepeatNothing(t *testing.T) {
+	t.Parallel()
+	p := startPod(t, []string{"sh"}, 1<<20)
+	cut := func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.cut()
+	}
+	output, _ := p.run(Build, "for i in $(seq 60); do echo $i; sleep 0.02; done", once("5\n", cut), once("25\n", cut), once("45\n", cut))
+	var want strings.Builder
+	for i := range 60 {
+		want.WriteString(strconv.Itoa(i+1) + "\n")
+	}
+	assert.Equal(t, want.String(), output)
+}
+
+func TestTakeover(t *testing.T) {
+	t.Parallel()
+	p := startPod(t, []string{"sh"}, 1<<20)
+	p.run(Build, "echo first")
+	offset, old := p.end, p.link
+	p.run(Build, "echo second")
+	for _, text := range []string{`"a"`, `"b"`, `"c"`} {
+		require.NoError(t, old.Noted(t.Context(), old.Note([]byte(text))))
+	}
+	pulse, err := Probe(t.Context(), p.exec, p.layout)
+	require.NoError(t, err)
+	assert.True(t, pulse.Connected)
+
+	p.link = p.dial(2)
+	assert.Equal(t, `"c"`, string(p.link.LastNote()))
+	require.ErrorIs(t, old.Noted(t.Context(), old.Note([]byte(`"late"`))), ErrSuperseded)
+	_, err = Dial(t.Context(), p.config(1))
+	require.ErrorIs(t, err, ErrSuperseded)
+
+	p.link.Follow(offset)
+	p.seq--
+	output, _ := p.run(Build, "echo a second time")
+	assert.Equal(t, "second\n", output)
+	output, _ = p.run(Build, "echo third")
+	assert.Equal(t, "third\n", output)
+}

@@ -1,0 +1,59 @@
+// Package driver is the program that runs stages inside a job's pod, and the protocol that talks to it.
+//
+// The build and helper containers each run serve.sh as their main process. The helper adds helper.sh,
+// which copies all output into one log and hands out the work. The manager execs session.sh in the
+// helper, and through it sends stages, reads the log and leaves notes for a successor. A session
+// can break and be opened again at any time: a stage runs at most once, and the log is read by offset.
+package driver
+
+import (
+	_ "embed"
+	"strconv"
+	"strings"
+)
+
+// The containers that run stages.
+const (
+	Build  = "build"
+	Helper = "helper"
+)
+
+var (
+	//go:embed serve.sh
+	serveScript string
+	//go:embed build.sh
+	buildScript string
+	//go:embed helper.sh
+	helperScript string
+	//go:embed session.sh
+	sessionScript string
+)
+
+// Layout says where the driver's two volumes are mounted.
+type Layout struct {
+	Shared  string `json:"shared"`  // in build and helper only: FIFOs, and the scripts that build runs
+	Private string `json:"private"` // in helper only: the log, the notes and the helper's scripts
+}
+
+// BuildCommand is the main process of the build container. It needs a POSIX sh and nothing else.
+func (l Layout) BuildCommand() []string {
+	return []string{"sh", "-c", compact(serveScript + buildScript), "gitlab-runner-driver", l.Shared}
+}
+
+// HelperCommand is the main process of the helper container. outputLimit is the trace's limit in
+// bytes; the log in the pod stops growing well after that.
+func (l Layout) HelperCommand(outputLimit int64) []string {
+	capKiB := strconv.FormatInt(2*outputLimit/1024+1024, 10)
+	return []string{"bash", "-c", compact(serveScript + helperScript), "gitlab-runner-driver", l.Shared, l.Private, capKiB}
+}
+
+// compact drops comments and indentation, which would otherwise be in every pod spec.
+func compact(script string) string {
+	var out strings.Builder
+	for line := range strings.Lines(script) {
+		if line = strings.TrimLeft(line, " \t"); line != "\n" && !strings.HasPrefix(line, "#") {
+			out.WriteString(line)
+		}
+	}
+	return out.String()
+}

@@ -1,0 +1,71 @@
+# shellcheck shell=bash
+# The manager's end in the helper container. Commands come on stdin, the log goes to stdout and
+# replies go to stderr. Arguments: the shared folder, the private folder, the owner's epoch, the
+# markers' nonce, and "again" if the driver is known to have been ready.
+export LC_ALL=C
+shared=$1 private=$2 epoch=$3 nonce=$4 again=$5
+umask 022
+
+reply() { printf '%s\n' "$*" >&2; }
+
+# Written in place and at a fixed length, so that a reader never finds it empty.
+beat() { printf '%(%s)T %s\n' -1 "$1" 1<>"$private/beat"; } 2>/dev/null
+
+# tail -f would lag by up to a second. This starts no process while the log is quiet.
+follow() {
+	local byte wait=2
+	exec 5<"$private/log" 0</dev/null
+	(($1 == 0)) || dd bs=1 skip="$1" count=0 <&5 2>/dev/null
+	while :; do
+		if IFS= read -r -d '' -n 1 byte <&5; then
+			if [[ $byte ]]; then printf %s "$byte"; else printf '\0'; fi
+			cat <&5 || exit
+			wait=2
+		else
+			printf -v byte 0.%03d "$wait"
+			if read -r -t "$byte" <&9; then wait=1; elif ((wait < 100)); then ((wait *= 2)); fi
+		fi
+	done
+}
+
+# The script is written once, and whole: it may already be running.
+run() {
+	local seq=$1 container=$2 script file=$private/$1.sh state=written
+	IFS= read -r -N "$3" -t 120 script || exit
+	[[ $container == build ]] && file=$shared/$seq.sh
+	[[ -e $file ]] || printf %s "$script" 2>/dev/null >"$file" || state=unwritten
+	echo "run $seq $container $nonce $state" >&6
+}
+
+until [[ -e $private/ready ]]; do
+	[[ $again == again ]] && { reply wiped; exit; }
+	read -r -t 0.01
+	(($? > 128)) || exit
+done
+[[ -e $private/retired.$epoch ]] && { reply superseded; exit; }
+for ((older = 0; older < epoch; older++)); do : >"$private/retired.$older"; done
+exec 6<>"$private/hub" 9<>"$private/wake"
+trap '[[ -z $! ]] || kill $! 2>/dev/null; [[ -e $private/retired.$epoch ]] || beat 0' EXIT
+beat 1
+for file in "$private"/note.[01]; do
+	[[ -e $file ]] && reply note "$(<"$file")"
+done
+reply hello 1
+
+# A manager beats every few seconds; a long silence is a dead connection.
+while read -r -t 60 verb a b c; do
+	[[ -e $private/retired.$epoch ]] && { reply superseded; exit; }
+	case $verb in
+	beat) beat 1; reply beat ;;
+	follow) follow "$a" & ;;
+	run) run "$a" "$b" "$c" ;;
+	stop) echo "stop $a $b" >&6 ;;
+	note)
+		# Two files take turns, so that one is always whole.
+		IFS= read -r -N "$c" -t 120 note || exit
+		printf '%s %s' "$a" "$note" 2>/dev/null >"$private/note.$b"
+		reply noted "$a"
+		;;
+	exit) echo exit >&6; exit ;;
+	esac
+done
