@@ -1,0 +1,113 @@
+package shells
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+const helperProgram = "gitlab-runner-helper"
+
+// helperCall is one run of the helper's program. helper_image may pin any release from 16.0 on, and
+// each dies of a flag that it does not know.
+type helperCall struct {
+	env       map[string]string // secrets go here, where no process list shows them
+	arguments []string          // shell words
+	optional  []string          // shell words for flags that the call can do without; see probeHelper
+}
+
+// add appends literal arguments.
+func (c *helperCall) add(groups ...[]string) {
+	c.arguments = append(c.arguments, quoteAll(slices.Concat(groups...))...)
+}
+
+// addOptional appends literal arguments that only a recent helper gets.
+func (c *helperCall) addOptional(groups ...[]string) {
+	c.optional = append(c.optional, quoteAll(slices.Concat(groups...))...)
+}
+
+// requireHelper ends the stage, which is then no fault, if the helper image lacks the program.
+func (s *script) requireHelper(action string) {
+	s.line("if ! command -v {} >/dev/null; then", helperProgram)
+	s.warnf("Missing %s. %s is disabled.", helperProgram, action)
+	s.code("exit 0; fi")
+}
+
+// probeHelper sets _runner_recent if the helper's command takes all of flags. The default image does.
+func (s *script) probeHelper(command string, flags ...string) {
+	if s.Job.Runner.Kubernetes.HelperImage == "" {
+		s.code("_runner_recent=1")
+		return
+	}
+	s.code("_runner_recent=; if " + probe(command, flags...) + "; then _runner_recent=1; fi")
+}
+
+// probe is a command that succeeds if the helper's command takes these flags, and does no work.
+func probe(command string, flags ...string) string {
+	return words(slices.Concat([]string{helperProgram, command}, flags, []string{"--help"})...) + " >/dev/null 2>&1"
+}
+
+// tryHelper makes the call and leaves its exit code in _runner_status.
+func (s *script) tryHelper(call helperCall) {
+	var env strings.Builder
+	for _, key := range slices.Sorted(maps.Keys(call.env)) {
+		env.WriteString(key + "=" + quote(call.env[key]) + " ")
+	}
+	s.untraced(func() {
+		s.code("set -- " + strings.Join(call.arguments, " "))
+		if len(call.optional) > 0 {
+			s.code(`[ -z "$_runner_recent" ] || set -- "$@" ` + strings.Join(call.optional, " "))
+		}
+		s.code("_runner_status=0; " + env.String() + helperProgram + ` "$@" || _runner_status=$?`)
+	})
+}
+
+// callHelper makes the call, and ends the stage if it fails.
+func (s *script) callHelper(call helperCall) {
+	s.tryHelper(call)
+	s.code(`[ "$_runner_status" -eq 0 ] || exit "$_runner_status"`)
+}
+
+// each repeats flag for every value that is not empty.
+func each(flag string, values ...string) []string {
+	var list []string
+	for _, value := range values {
+		if value != "" {
+			list = append(list, flag, value)
+		}
+	}
+	return list
+}
+
+// selection names the files of an archive. The helper expands variables and patterns in paths.
+func selection(paths []string, untracked bool) []string {
+	list := each("--path", paths...)
+	if untracked {
+		list = append(list, "--untracked")
+	}
+	return list
+}
+
+// HealthCheck returns a script for the helper container that waits until all of the pod's ports accept
+// connections, or "" if there are none. It has no time limit of its own.
+func HealthCheck(ports []int) string {
+	if len(ports) == 0 {
+		return ""
+	}
+	numbers := make([]string, len(ports))
+	for i, port := range ports {
+		numbers[i] = strconv.Itoa(port)
+	}
+	s := &script{}
+	s.code("set -e; trap 'exit 1' TERM")
+	s.code("if " + probe("health-check", "--port=1") + "; then")
+	s.run(append([]string{helperProgram, "health-check"}, each("--port", numbers...)...)...)
+	s.code("else")
+	// An old helper waits for any one port that its environment names, as Kubernetes' service links do.
+	for _, number := range numbers {
+		s.line(`env -i "PATH=$PATH" SERVICE_TCP_ADDR=localhost SERVICE_TCP_PORT={} {} health-check`, number, helperProgram)
+	}
+	s.code("fi")
+	return s.text.String()
+}
