@@ -1,0 +1,112 @@
+package podspec
+
+import (
+	"slices"
+	"strings"
+
+	"gitlab.com/gitlab-org/gitlab-runner/helpers/featureflags"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/driver"
+)
+
+// containers lists build, helper and then the services. JSON patches count on that order.
+func (b *builder) containers(services []service, helperImage string, mounts []corev1.VolumeMount) []corev1.Container {
+	shared := b.vars.shared()
+	list := []corev1.Container{b.buildContainer(shared), b.helperContainer(helperImage)}
+	for _, s := range services {
+		list = append(list, b.serviceContainer(s, shared))
+	}
+	for i := range list {
+		list[i].VolumeMounts = append(list[i].VolumeMounts, mounts...)
+		list[i].Lifecycle = lifecycle(b.k.ContainerLifecycle)
+	}
+	return list
+}
+
+func (b *builder) buildContainer(shared []entry) corev1.Container {
+	if !b.plan.HonorsEntrypoint {
+		// Only an entrypoint could need these before a script exports them, so spare the job a Secret.
+		shared = slices.DeleteFunc(slices.Clone(shared), func(e entry) bool { return e.hidden })
+	}
+	image := b.buildImage()
+	c := corev1.Container{
+		Name:            driver.Build,
+		Image:           image,
+		ImagePullPolicy: b.pullPolicy(driver.Build, image, b.job.Image.PullPolicies),
+		Env:             b.env(shared, nil),
+		Ports:           b.containerPorts(b.job.Image),
+		Resources:       b.resources(buildSizing(b.k), nil),
+		SecurityContext: b.securityContextAs(driver.Build, b.job.Image, b.k.BuildContainerSecurityContext),
+		VolumeMounts:    []corev1.VolumeMount{{Name: scriptsVolume, MountPath: b.plan.Layout.Shared}},
+	}
+	c.Command, c.Args = b.start(b.plan.Layout.BuildCommand(), b.job.Image.Entrypoint)
+	return c
+}
+
+func (b *builder) helperContainer(image string) corev1.Container {
+	c := corev1.Container{
+		Name:            driver.Helper,
+		Image:           image,
+		ImagePullPolicy: b.helperPullPolicy(image),
+		Resources:       b.resources(helperSizing(b.k), nil),
+		SecurityContext: b.securityContext(b.k.HelperContainerSecurityContext),
+		VolumeMounts: []corev1.VolumeMount{
+			{Name: scriptsVolume, MountPath: b.plan.Layout.Shared},
+			{Name: logsVolume, MountPath: b.plan.Layout.Private},
+		},
+	}
+	c.Command, c.Args = b.start(b.plan.Layout.HelperCommand(b.job.Runner.OutputLimitBytes()), nil)
+	if b.job.Flag(featureflags.DisableUmaskForKubernetesExecutor) {
+		c.Env = []corev1.EnvVar{{Name: "RUNNER_BUILD_OWNER_FILE", Value: literal(b.plan.Layout.Shared + "/build-owner")}}
+	}
+	return c
+}
+
+// start says how a container gets to run the driver: at once, or as the arguments of an entrypoint.
+// The job's entrypoint replaces the image's, and [""] stands for none.
+func (b *builder) start(argv, entrypoint []string) (command, args []string) {
+	switch {
+	case !b.plan.HonorsEntrypoint || isCleared(entrypoint):
+		return each(argv, literal), nil
+	case len(entrypoint) > 0 && entrypoint[len(entrypoint)-1] == "-c":
+		// A shell takes one word after -c.
+		argv = []string{"exec " + strings.Join(each(argv, shellWord), " ")}
+	}
+	return each(entrypoint, literal), each(argv, literal)
+}
+
+func isCleared(entrypoint []string) bool { return len(entrypoint) == 1 && entrypoint[0] == "" }
+
+func shellWord(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
+
+func lifecycle(c common.KubernetesContainerLifecycle) *corev1.Lifecycle {
+	hooks := corev1.Lifecycle{PostStart: lifecycleHandler(c.PostStart), PreStop: lifecycleHandler(c.PreStop)}
+	if hooks == (corev1.Lifecycle{}) {
+		return nil
+	}
+	return &hooks
+}
+
+func lifecycleHandler(c *common.KubernetesLifecycleHandler) *corev1.LifecycleHandler {
+	if c == nil || *c == (common.KubernetesLifecycleHandler{}) {
+		return nil
+	}
+	handler := &corev1.LifecycleHandler{}
+	if c.Exec != nil {
+		handler.Exec = &corev1.ExecAction{Command: c.Exec.Command}
+	}
+	if get := c.HTTPGet; get != nil {
+		header := func(h common.KubernetesLifecycleHTTPHeader) corev1.HTTPHeader { return corev1.HTTPHeader(h) }
+		handler.HTTPGet = &corev1.HTTPGetAction{
+			Scheme: corev1.URIScheme(get.Scheme), Host: get.Host, Port: intstr.FromInt32(get.Port), Path: get.Path,
+			HTTPHeaders: each(get.HTTPHeaders, header),
+		}
+	}
+	if socket := c.TCPSocket; socket != nil {
+		handler.TCPSocket = &corev1.TCPSocketAction{Host: socket.Host, Port: intstr.FromInt32(socket.Port)}
+	}
+	return handler
+}

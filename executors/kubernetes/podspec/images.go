@@ -1,0 +1,133 @@
+package podspec
+
+import (
+	"cmp"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/bmatcuk/doublestar/v4"
+	"github.com/distribution/reference"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/driver"
+	"github.com/gitlabrunner/gitlab-runner/internal/spec"
+	"github.com/gitlabrunner/gitlab-runner/internal/version"
+)
+
+const helperRepository = "registry.gitlab.com/gitlab-org/gitlab-runner/gitlab-runner-helper"
+
+// helperArchitectures lists where the official helper's tags spell an architecture in their own way.
+var helperArchitectures = map[string]string{"amd64": "x86_64", "aarch64": "arm64", "armv6l": "arm", "armv7l": "arm"}
+
+var pullPolicies = map[string]corev1.PullPolicy{
+	"always": corev1.PullAlways, "if-not-present": corev1.PullIfNotPresent, "never": corev1.PullNever,
+}
+
+func (b *builder) buildImage() string {
+	image := cmp.Or(b.vars.expand(b.job.Image.Name), b.vars.expand(b.k.Image))
+	if image == "" {
+		b.refuse("no image specified and no default set in config: give the job an image, or set runners.kubernetes.image")
+	}
+	b.checkAllowed(image, "allowed_images", b.k.AllowedImages)
+	return image
+}
+
+func (b *builder) helperImage(nodeSelector map[string]string) string {
+	if b.k.HelperImage != "" {
+		return b.vars.expand(b.k.HelperImage)
+	}
+	arch := "amd64"
+	if b.k.HelperImageAutosetArchAndOS {
+		arch = runtime.GOARCH
+	}
+	arch = cmp.Or(nodeSelector[corev1.LabelArchStable], arch)
+	tag := cmp.Or(helperArchitectures[arch], arch) + "-v" + version.UpstreamVersion
+	if flavor := b.vars.expand(b.k.GetHelperImageFlavor()); flavor != "" && flavor != "alpine" {
+		tag = flavor + "-" + tag
+	}
+	return helperRepository + ":" + tag
+}
+
+// checkAllowed lets an image pass if there is no list, if a pattern matches, or if it is the runner's default.
+func (b *builder) checkAllowed(image, setting string, patterns []string) {
+	matches := func(pattern string) bool {
+		ok, err := doublestar.Match(pattern, image)
+		return ok && err == nil
+	}
+	if len(patterns) > 0 && image != b.vars.expand(b.k.Image) && !slices.ContainsFunc(patterns, matches) {
+		b.fail(spec.SystemFailure, "disallowed image %.200q: it is not on this runner's %s (%s)", image, setting, strings.Join(patterns, ", "))
+	}
+}
+
+// pullPolicy records the policies to try for a container, and returns the one for this pod.
+func (b *builder) pullPolicy(container, image string, asked []string) corev1.PullPolicy {
+	allowed := b.allowedPullPolicies(image)
+	wanted := firstList(asked, b.k.PullPolicy, b.k.AllowedPullPolicies)
+	policies := permitted(wanted, allowed)
+	if len(wanted) > 0 && len(policies) == 0 {
+		b.refuse("pull_policy %.50q of container %s is not one of this runner's allowed_pull_policies %q", wanted, container, allowed)
+	}
+	return b.attempt(container, policies)
+}
+
+// helperPullPolicy follows the job's image as far as the helper's image may.
+func (b *builder) helperPullPolicy(image string) corev1.PullPolicy {
+	if policies := permitted(b.job.Image.PullPolicies, b.allowedPullPolicies(image)); len(policies) > 0 {
+		return b.attempt(driver.Helper, policies)
+	}
+	return b.pullPolicy(driver.Helper, image, nil)
+}
+
+// allowedPullPolicies guards the images that other projects have left on a node. Where the operator has
+// said nothing, a job may choose any policy that gets it no more of them than the cluster's default does.
+func (b *builder) allowedPullPolicies(image string) []string {
+	if configured := firstList(b.k.AllowedPullPolicies, b.k.PullPolicy); configured != nil {
+		return configured
+	}
+	if isPinned(image) {
+		return []string{"always", "if-not-present", "never"}
+	}
+	return []string{"always"}
+}
+
+// isPinned reports whether Kubernetes defaults to IfNotPresent for image.
+func isPinned(image string) bool {
+	parsed, err := reference.Parse(image)
+	if err != nil {
+		return false
+	}
+	if tagged, ok := parsed.(reference.Tagged); ok {
+		return tagged.Tag() != "latest"
+	}
+	_, hasDigest := parsed.(reference.Digested)
+	return hasDigest
+}
+
+func permitted(wanted, allowed []string) []corev1.PullPolicy {
+	var list []corev1.PullPolicy
+	for _, name := range wanted {
+		if policy, known := pullPolicies[name]; known && slices.Contains(allowed, name) {
+			list = append(list, policy)
+		}
+	}
+	return list
+}
+
+func (b *builder) attempt(container string, policies []corev1.PullPolicy) corev1.PullPolicy {
+	if len(policies) == 0 {
+		return ""
+	}
+	b.plan.PullPolicies[container] = policies
+	return policies[min(b.opts.PullAttempt[container], len(policies)-1)]
+}
+
+// firstList returns the first of lists that names anything. `pull_policy = ""` names nothing.
+func firstList(lists ...[]string) []string {
+	for _, list := range lists {
+		if cmp.Or(list...) != "" {
+			return list
+		}
+	}
+	return nil
+}

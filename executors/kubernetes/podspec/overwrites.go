@@ -1,0 +1,120 @@
+package podspec
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/gitlabrunner/gitlab-runner/internal/spec"
+)
+
+// An overwrite is a job variable that changes a setting. Its guard is the key <setting>_overwrite_allowed:
+// without one the variable is ignored, and a value that does not pass fails the job. The value that
+// passed is used as it is and never expanded again, so that it cannot turn into another.
+
+func (b *builder) namespace() string {
+	namespace := b.nameOverwrite("namespace", b.k.NamespaceOverwriteAllowed, validation.IsDNS1123Label)
+	if b.k.NamespacePerJob {
+		return fmt.Sprintf("ci-job-%d", b.job.ID)
+	}
+	return cmp.Or(namespace, b.k.GetNamespace())
+}
+
+func (b *builder) serviceAccount() string {
+	account := b.nameOverwrite("service_account", b.k.ServiceAccountOverwriteAllowed, validation.IsDNS1123Subdomain)
+	return cmp.Or(account, b.k.ServiceAccount)
+}
+
+func (b *builder) bearerToken() string {
+	token := strings.TrimSpace(b.vars.byKey["KUBERNETES_BEARER_TOKEN"].Value)
+	if token == "" || !b.k.BearerTokenOverwriteAllowed {
+		return ""
+	}
+	b.note("Using the job's KUBERNETES_BEARER_TOKEN for the cluster")
+	return token
+}
+
+// nameOverwrite returns the name that the job chooses for setting, if it may and does.
+func (b *builder) nameOverwrite(setting, guard string, validate func(string) []string) string {
+	variable := b.vars.byKey["KUBERNETES_"+strings.ToUpper(setting)+"_OVERWRITE"]
+	if guard == "" || variable.Value == "" || !b.passes(variable, setting, b.compileGuard(setting, guard)) {
+		return ""
+	}
+	if !b.valid(variable, validate(variable.Value)) {
+		return ""
+	}
+	b.note("%s sets %s to %q", variable.Key, setting, variable.Value)
+	return variable.Value
+}
+
+// tableOverwrites returns the variables that add to the table setting and pass its guard.
+func (b *builder) tableOverwrites(setting, guard string) spec.Variables {
+	if guard == "" {
+		return nil
+	}
+	prefix, pattern := "KUBERNETES_"+strings.ToUpper(setting)+"_", b.compileGuard(setting, guard)
+	var passed spec.Variables
+	for _, variable := range b.job.Env {
+		if !strings.HasPrefix(variable.Key, prefix) || !b.passes(variable, setting, pattern) {
+			continue
+		}
+		if b.vars.holdsMasked(variable.Value) {
+			b.refuse("%s holds a masked value, which %s would show to all who can read the pod", variable.Key, setting)
+			continue
+		}
+		b.note("%s adds %.200q to %s", variable.Key, variable.Value, setting)
+		passed = append(passed, variable)
+	}
+	return passed
+}
+
+// metadataOverwrites returns the labels or annotations that the job adds.
+func (b *builder) metadataOverwrites(setting, guard string) map[string]string {
+	table := map[string]string{}
+	for _, variable := range b.tableOverwrites(setting, guard) {
+		key, value := b.pair(variable)
+		if IsReserved(key) {
+			b.warn("Ignoring %s: keys in %s belong to the runner", variable.Key, reservedDomain)
+			continue
+		}
+		table[key] = value
+	}
+	return table
+}
+
+// pair splits an overwrite of the form key=value.
+func (b *builder) pair(variable spec.Variable) (key, value string) {
+	key, value, ok := strings.Cut(variable.Value, "=")
+	if !ok {
+		b.refuse("%s is %.200q, but must have the form key=value", variable.Key, variable.Value)
+	}
+	b.valid(variable, validation.IsQualifiedName(strings.ToLower(key)))
+	return key, value
+}
+
+// compileGuard returns nil for a guard that is no regular expression, and nothing passes that.
+func (b *builder) compileGuard(setting, guard string) *regexp.Regexp {
+	pattern, err := regexp.Compile(guard)
+	if err != nil {
+		b.refuse("this runner's %s_overwrite_allowed is not a regular expression: %v", setting, err)
+	}
+	return pattern
+}
+
+func (b *builder) passes(variable spec.Variable, setting string, guard *regexp.Regexp) bool {
+	if guard != nil && guard.MatchString(variable.Value) {
+		return true
+	}
+	b.refuse("%s is %.200q, which does not match this runner's %s_overwrite_allowed, %q", variable.Key, variable.Value, setting, guard)
+	return false
+}
+
+func (b *builder) valid(variable spec.Variable, faults []string) bool {
+	if len(faults) > 0 {
+		b.refuse("%s is %.200q, which Kubernetes does not take: %s", variable.Key, variable.Value, faults[0])
+	}
+	return len(faults) == 0
+}
