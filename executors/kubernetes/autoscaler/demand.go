@@ -1,0 +1,162 @@
+package autoscaler
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/utils/clock"
+)
+
+// statusLag is how long a Deployment's status may take to show that a pause pod was preempted.
+const statusLag = time.Second
+
+// demand is what the manager's jobs ask of the pool. It does no I/O, so it never holds a job up,
+// and it is safe for concurrent use.
+type demand struct {
+	clock clock.PassiveClock
+
+	mu       sync.Mutex
+	schedule schedule
+	cooldown cooldown
+	squeeze  squeeze
+	jobs     int
+	// arrivals counts the times that jobs rose.
+	arrivals int
+
+	// ready is the number of pause pods last seen running.
+	ready int
+	// broken is set while the pool cannot hold room for a reason that waiting will not mend.
+	broken   bool
+	reserved int
+	// spent has the time of each placement that ready may not show yet.
+	spent []time.Time
+	// changed is closed when a reservation may have become possible.
+	changed chan struct{}
+}
+
+// need is a reading of demand.
+type need struct {
+	// desired is before the cooldown, and target after both the cooldown and any giving way.
+	desired, target int
+	cooldown        cooldown
+	squeezed        bool
+	// urgent is set when the cluster should be looked at even if target has not changed.
+	urgent bool
+}
+
+func newDemand(clock clock.PassiveClock) *demand {
+	return &demand{clock: clock, changed: make(chan struct{})}
+}
+
+// update applies change. The cooldown advances before it, to count from the moment demand falls,
+// and after it, to miss no peak.
+func (d *demand) update(change func(now time.Time)) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	now := d.clock.Now()
+	d.cooldown = d.schedule.next(d.cooldown, d.jobs, now)
+	change(now)
+	d.cooldown = d.schedule.next(d.cooldown, d.jobs, now)
+	close(d.changed)
+	d.changed = make(chan struct{})
+}
+
+func (d *demand) setSchedule(s schedule) { d.update(func(time.Time) { d.schedule = s }) }
+
+func (d *demand) setJobs(n int) {
+	d.update(func(time.Time) {
+		if n > d.jobs {
+			d.arrivals++
+		}
+		d.jobs = n
+	})
+}
+
+func (d *demand) refuse() { d.update(d.squeeze.refuse) }
+
+// resume carries on with a predecessor's cooldown.
+func (d *demand) resume(c cooldown) {
+	d.update(func(now time.Time) {
+		if c.Size > d.cooldown.Size && c.Schedule == d.schedule.digest && now.Before(c.Until) {
+			d.cooldown = c
+		}
+	})
+}
+
+// giveWay answers a refusal, if one is due. It reports how many of the existing pods are to go.
+func (d *demand) giveWay(existing int) (pods int, answered bool) {
+	d.update(func(now time.Time) {
+		if answered = d.squeeze.due(now); answered {
+			d.squeeze.answer(existing, now)
+			pods = d.squeeze.step
+		}
+	})
+	return pods, answered
+}
+
+// observe takes in the ready pods of a listing that began at listed.
+func (d *demand) observe(ready int, listed time.Time) {
+	d.update(func(time.Time) {
+		d.ready = ready
+		d.spent = slices.DeleteFunc(d.spent, func(placed time.Time) bool { return listed.Sub(placed) >= statusLag })
+	})
+}
+
+func (d *demand) setBroken(broken bool) { d.update(func(time.Time) { d.broken = broken }) }
+
+func (d *demand) need() need {
+	var n need
+	d.update(func(now time.Time) {
+		n = need{
+			desired:  d.schedule.desired(d.jobs, now),
+			target:   d.squeeze.limit(d.cooldown.Size, now),
+			cooldown: d.cooldown,
+			squeezed: d.squeeze.active(now),
+			urgent:   d.squeeze.due(now) || len(d.spent) > 0 && now.Sub(d.spent[0]) >= statusLag,
+		}
+	})
+	return n
+}
+
+func (d *demand) reserve(ctx context.Context) (func(), error) {
+	for {
+		release, changed := d.tryReserve()
+		if release != nil {
+			return release, nil
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
+}
+
+// tryReserve returns either a reservation's release, or when to try again.
+func (d *demand) tryReserve() (release func(), changed <-chan struct{}) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if !d.schedule.policyAt(d.clock.Now()).PreemptiveMode || d.broken {
+		return func() {}, nil
+	}
+	room := d.ready - len(d.spent)
+	if d.cooldown.Size == 0 {
+		// No pause pod is coming, and only a job can wake the pool.
+		room = 1
+	}
+	if d.reserved >= room {
+		return nil, d.changed
+	}
+	d.reserved++
+	arrivals := d.arrivals
+	return sync.OnceFunc(func() {
+		d.update(func(now time.Time) {
+			d.reserved--
+			if d.arrivals != arrivals {
+				d.spent = append(d.spent, now)
+			}
+		})
+	}), nil
+}

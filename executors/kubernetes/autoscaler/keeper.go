@@ -1,0 +1,207 @@
+package autoscaler
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/utils/clock"
+
+	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
+	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/managerpod"
+	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
+)
+
+const (
+	// awaitInterval is the time between passes while a predecessor's pool may fall vacant.
+	awaitInterval = 2 * time.Second
+	// bystanderInterval is the same for a runner with no pool, while its namespace has any.
+	bystanderInterval = 30 * time.Second
+	// dormant is the same when there is nothing to look after.
+	dormant = 24 * time.Hour
+)
+
+// keeper brings the cluster in line with demand, one pass at a time. It is not safe for concurrent use.
+type keeper struct {
+	systemID, holder string
+	clock            clock.PassiveClock
+	log              logrus.FieldLogger
+	connect          func(*common.KubernetesConfig) (*cluster.Client, error)
+	demand           *demand
+	metrics          *poolMetrics
+	notices          notices
+
+	runner *common.RunnerConfig
+	site   *site
+	// job is the pod that blueprint holds room for. Both are nil while the runner has no pool.
+	job       *corev1.Pod
+	blueprint *appsv1.Deployment
+	builtFor  *common.RunnerConfig
+
+	// target is the size that the last pass aimed at.
+	target            int
+	next, changed     time.Time
+	failing, isClosed bool
+}
+
+// due reports whether a pass is needed. It makes no call.
+func (k *keeper) due(runner *common.RunnerConfig) bool {
+	need := k.demand.need()
+	if k.isClosed {
+		return need.urgent && !k.clock.Now().Before(k.next)
+	}
+	k.metrics.showNeed(runner, need)
+	return runner != k.runner || !k.clock.Now().Before(k.next) || !k.failing && (need.urgent || need.target != k.target)
+}
+
+func (k *keeper) pass(ctx context.Context, runner *common.RunnerConfig) {
+	delay, err := k.reconcile(ctx, runner)
+	k.failing = err != nil
+	switch {
+	case err == nil:
+		k.notices.clear(kindUnmanaged)
+	case errors.Is(err, context.Canceled):
+	case apierrors.IsConflict(err), errors.Is(err, errOutdated):
+		delay = busyInterval
+	case k.isClosed:
+		delay = restInterval
+	case !runner.Kubernetes.Autoscaler.Enabled() && (k.site == nil || !k.site.holding):
+		// A runner that never had a pool needs no permission to look for one.
+		k.log.WithError(err).Debug("Cannot look for pause pods left behind")
+		if delay = bystanderInterval; apierrors.IsForbidden(err) {
+			delay = dormant
+		}
+	default:
+		delay = restInterval
+		k.metrics.countError(err)
+		k.notices.raise(Finding{kindUnmanaged, fmt.Sprintf("Cannot keep the pause pods; jobs run without warm room: %v", err)})
+	}
+	k.metrics.showProblems(k.notices.raised)
+	k.demand.setBroken(k.notices.has(kindUnmanaged, kindRefused, kindNotStarting))
+	k.next = k.clock.Now().Add(delay)
+}
+
+// reconcile looks, decides and acts. It returns the time until the next pass.
+func (k *keeper) reconcile(ctx context.Context, runner *common.RunnerConfig) (time.Duration, error) {
+	if k.isClosed {
+		return busyInterval, k.askOthersOnly(ctx)
+	}
+	if err := k.configure(ctx, runner); err != nil {
+		return 0, err
+	}
+	now := k.clock.Now()
+	s, err := k.site.survey(ctx, k.identity(), now)
+	if err != nil {
+		return 0, err
+	}
+	k.demand.observe(s.ready(), now)
+	k.welcome(s)
+	k.giveWay(ctx, s)
+	need := k.demand.need()
+	k.target = need.target
+	k.metrics.showPool(s)
+	k.inspect(ctx, s, need, now)
+
+	if err := k.apply(ctx, s, need, now); err != nil {
+		return 0, err
+	}
+	k.site.lookout.acted(s)
+	k.clearAbandoned(ctx, s)
+	return k.interval(s, now), nil
+}
+
+// configure follows the config, and the files that its pod_spec patches name.
+func (k *keeper) configure(ctx context.Context, runner *common.RunnerConfig) error {
+	k.runner = runner
+	if err := k.moveTo(ctx, addressOf(&runner.Kubernetes)); err != nil {
+		return err
+	}
+	if !runner.Kubernetes.Autoscaler.Enabled() {
+		k.job, k.blueprint = nil, nil
+		return nil
+	}
+	job, err := podspec.Typical(runner)
+	if err != nil {
+		err = fmt.Errorf("building the job pod that pause pods stand in for: %w", err)
+		if k.blueprint == nil || k.blueprint.Name != k.identity().name {
+			return err
+		}
+		k.notices.raise(Finding{kindOutdated, fmt.Sprintf("Keeping the pause pods as they are: %v", err)})
+		return nil
+	}
+	k.notices.clear(kindOutdated)
+	if runner != k.builtFor || k.job == nil || !equality.Semantic.DeepEqual(job.Spec, k.job.Spec) {
+		k.job, k.blueprint = job, buildDeployment(runner, k.systemID, &job.Spec, k.log)
+		k.builtFor, k.site.inspection = runner, inspection{}
+	}
+	return nil
+}
+
+// moveTo connects to a. Room in another namespace or cluster is of no use there, so it is given up.
+func (k *keeper) moveTo(ctx context.Context, a address) error {
+	if k.site != nil && k.site.address == a {
+		return nil
+	}
+	client, err := k.connect(&k.runner.Kubernetes)
+	if err != nil {
+		return err
+	}
+	if k.site != nil && k.site.address.place == a.place {
+		k.site.address, k.site.client = a, client
+		return nil
+	}
+	k.leave(ctx, true)
+	k.site, k.job, k.blueprint = &site{address: a, client: client}, nil, nil
+	return nil
+}
+
+func (k *keeper) identity() identity {
+	return identity{
+		record:     record{Holder: k.holder, Runner: runnerKey(k.runner), Pod: managerpod.Self().Name},
+		name:       deploymentName(k.runner, k.systemID),
+		shortToken: podspec.LabelValue(k.runner.ShortToken()),
+	}
+}
+
+// welcome takes in what previous holders left with the pools that are becoming ours.
+func (k *keeper) welcome(s survey) {
+	for _, d := range s.held() {
+		if r := readRecord(d); r.Holder != k.holder {
+			k.demand.resume(r.Cooldown)
+		}
+	}
+	if s.shared == nil || k.blueprint == nil {
+		k.notices.clear(kindShared)
+		return
+	}
+	k.notices.raise(Finding{kindShared, fmt.Sprintf("Another manager keeps the pause pods %s, so they do not follow this one's jobs. "+
+		"If both have the system ID %s, give each a .runner_system_id of its own", s.shared.Name, k.systemID)})
+}
+
+func (k *keeper) interval(s survey, now time.Time) time.Duration {
+	switch {
+	case len(s.inherited) > 0:
+		return busyInterval
+	case len(s.awaited) > 0:
+		return awaitInterval
+	case k.blueprint == nil && len(s.others) > 0:
+		return bystanderInterval
+	case k.blueprint == nil:
+		return dormant
+	}
+	interval := restInterval
+	if s.ready() != k.target {
+		interval = min(max(now.Sub(k.changed)/2, busyInterval), restInterval)
+	}
+	if s.own != nil {
+		interval = min(interval, k.site.beat.Add(heartbeatInterval).Sub(k.clock.Now()))
+	}
+	return interval
+}

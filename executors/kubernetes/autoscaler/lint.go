@@ -1,0 +1,70 @@
+package autoscaler
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
+)
+
+// Lint returns warnings about a runner's pool, each as "key: message". It needs no cluster, and
+// leaves faults that stop the config from loading to the loader.
+func Lint(runner *common.RunnerConfig) []string {
+	schedule, err := newSchedule(runner.Kubernetes.Autoscaler)
+	if err != nil || len(schedule.policies) == 0 {
+		return nil
+	}
+	warnings := schedule.hiddenPolicies()
+	if job, err := podspec.Typical(runner); err == nil && len(podspec.Requests(&job.Spec)) == 0 {
+		warnings = append(warnings, "kubernetes.autoscaler: pause pods request nothing, so they hold no room; set cpu_request and memory_request")
+	}
+	return warnings
+}
+
+// hiddenPolicies tries each minute of a leap year, which has every date and both sides of
+// daylight saving, until it has seen every policy in force.
+func (s schedule) hiddenPolicies() []string {
+	start := time.Date(2028, time.January, 1, 0, 0, 0, 0, time.UTC)
+	end := start.AddDate(1, 0, 0)
+	var warnings []string
+	for i, set := range s.periods {
+		winner := noPolicy
+		for t := start; t.Before(end) && winner != i; t = t.Add(time.Minute) {
+			if set.Contains(t) {
+				winner = s.indexAt(t)
+			}
+		}
+		key := fmt.Sprintf("kubernetes.autoscaler.policy[%d]", i)
+		if winner == noPolicy {
+			warnings = append(warnings, key+": never applies, because its periods name no date that exists")
+		} else if winner != i {
+			warnings = append(warnings, fmt.Sprintf(
+				"%s: never applies, because the last matching policy wins and policy[%d] hides it; put the general policy first", key, winner))
+		}
+	}
+	return warnings
+}
+
+// Describe says in a few words which pool a runner has.
+func Describe(runner *common.RunnerConfig) string {
+	config := runner.Kubernetes.Autoscaler
+	if !config.Enabled() {
+		return "none"
+	}
+	var counts []int
+	scales := false
+	for _, policy := range config.Policy {
+		counts = append(counts, capped(policy.IdleCount, config.MaxPausePods))
+		scales = scales || policy.ScaleFactor > 0
+	}
+	text := fmt.Sprintf("%d pause pods", slices.Max(counts))
+	if len(counts) > 1 || len(config.Policy[0].Periods) > 0 {
+		text = "up to " + text + " by schedule"
+	}
+	if scales {
+		text += ", more as jobs run"
+	}
+	return text
+}

@@ -1,0 +1,136 @@
+package autoscaler
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	"gitlab.com/gitlab-org/gitlab-runner/helpers/dns"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
+)
+
+// The three managed labels. They alone select a pool's pods.
+const (
+	labelPausePod   = "runner.gitlab.com/pause-pod"
+	labelShortToken = podspec.LabelShortToken
+	labelSystemID   = "manager.runner.gitlab.com/system-id"
+)
+
+// rollPercent is the share of a pool that is replaced at a time, though never less than one pod.
+const rollPercent = 25
+
+// Deployment returns the pool that runner's config asks for at now while it has no job, or nil
+// if it has no pool.
+func Deployment(runner *common.RunnerConfig, systemID string, now time.Time) (*appsv1.Deployment, error) {
+	if !runner.Kubernetes.Autoscaler.Enabled() {
+		return nil, nil //nolint:nilnil // Having no pool is not a fault.
+	}
+	schedule, err := newSchedule(runner.Kubernetes.Autoscaler)
+	if err != nil {
+		return nil, err
+	}
+	job, err := podspec.Typical(runner)
+	if err != nil {
+		return nil, fmt.Errorf("building the job pod that pause pods stand in for: %w", err)
+	}
+	quiet := logrus.New()
+	quiet.SetOutput(io.Discard)
+	deployment := buildDeployment(runner, systemID, &job.Spec, quiet)
+	setReplicas(deployment, schedule.desired(0, now))
+	return deployment, nil
+}
+
+// buildDeployment returns a pool, as yet without a size, whose pods hold room for pods like job.
+func buildDeployment(runner *common.RunnerConfig, systemID string, job *corev1.PodSpec, log logrus.FieldLogger) *appsv1.Deployment {
+	config := runner.Kubernetes.Autoscaler
+	managed := map[string]string{
+		labelPausePod:   "true",
+		labelShortToken: podspec.LabelValue(runner.ShortToken()),
+		labelSystemID:   podspec.LabelValue(systemID),
+	}
+	labels := maps.Clone(managed)
+	maps.Copy(labels, withoutReserved(config.PausePodLabels, "pause_pod_labels", log))
+
+	return &appsv1.Deployment{
+		TypeMeta: metav1.TypeMeta{APIVersion: appsv1.SchemeGroupVersion.String(), Kind: "Deployment"},
+		ObjectMeta: metav1.ObjectMeta{
+			Name:      deploymentName(runner, systemID),
+			Namespace: runner.Kubernetes.GetNamespace(),
+			Labels:    managed,
+		},
+		Spec: appsv1.DeploymentSpec{
+			Selector:             &metav1.LabelSelector{MatchLabels: maps.Clone(managed)},
+			RevisionHistoryLimit: new(int32(1)),
+			// A surge would buy nodes, or stall the rollout on a full cluster.
+			Strategy: appsv1.DeploymentStrategy{
+				Type: appsv1.RollingUpdateDeploymentStrategyType,
+				RollingUpdate: &appsv1.RollingUpdateDeployment{
+					MaxSurge:       new(intstr.FromInt32(0)),
+					MaxUnavailable: new(intstr.FromString(fmt.Sprintf("%d%%", rollPercent))),
+				},
+			},
+			Template: corev1.PodTemplateSpec{
+				ObjectMeta: metav1.ObjectMeta{
+					Labels:      labels,
+					Annotations: withoutReserved(config.PausePodAnnotations, "pause_pod_annotations", log),
+				},
+				Spec: pausePodSpec(config, job.DeepCopy(), managed),
+			},
+		},
+	}
+}
+
+func deploymentName(runner *common.RunnerConfig, systemID string) string {
+	return "runner-pause-" + dns.MakeRFC1123Compatible(runner.ShortToken()+"-"+systemID)
+}
+
+// withoutReserved returns the entries that users may set, or nil if there are none.
+func withoutReserved(entries map[string]string, setting string, log logrus.FieldLogger) map[string]string {
+	kept := maps.Clone(entries)
+	for _, key := range slices.Sorted(maps.Keys(entries)) {
+		if podspec.IsReserved(key) {
+			log.WithField("key", key).Debugf("Dropping a key of %s: runner.gitlab.com and its subdomains are reserved", setting)
+			delete(kept, key)
+		}
+	}
+	if len(kept) == 0 {
+		return nil
+	}
+	return kept
+}
+
+func setReplicas(d *appsv1.Deployment, n int) {
+	d.Spec.Replicas = new(int32(capped(n, 0))) //nolint:gosec // capped keeps it in range.
+}
+
+func replicas(d *appsv1.Deployment) int {
+	if d == nil || d.Spec.Replicas == nil {
+		return 0
+	}
+	return int(*d.Spec.Replicas)
+}
+
+// readyPods leaves out pods that the status still counts but that are about to go.
+func readyPods(d *appsv1.Deployment) int {
+	if d == nil {
+		return 0
+	}
+	return min(int(d.Status.ReadyReplicas), replicas(d))
+}
+
+// existingPods counts the pods that use quota, whether or not they have a node.
+func existingPods(d *appsv1.Deployment) int {
+	if d == nil {
+		return 0
+	}
+	return min(int(d.Status.Replicas), replicas(d))
+}

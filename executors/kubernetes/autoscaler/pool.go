@@ -1,0 +1,150 @@
+// Package autoscaler keeps a pool of low-priority pause pods that hold room for jobs. A job's pod
+// preempts one, and the pod that replaces it makes the cluster's autoscaler add a node.
+//
+// The policy sizes the pool (policy.go, demand.go), the job's pod shapes it (pause_pod.go), the
+// lookout decides whose each pool is (handover.go), and the keeper alone writes to the cluster.
+package autoscaler
+
+import (
+	"context"
+	"crypto/rand"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	"k8s.io/utils/clock"
+
+	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
+)
+
+const (
+	// restInterval is the time between passes while nothing changes. Deployments are polled because
+	// the stock Role cannot watch them: with the heartbeats, nine calls a minute.
+	restInterval = 10 * time.Second
+	// busyInterval is the same while pods are on their way, and how often demand is read.
+	busyInterval = time.Second
+	// passGap lets a burst of jobs share a pass.
+	passGap     = 200 * time.Millisecond
+	passTimeout = 15 * time.Second
+)
+
+// Options is what a Pool needs. Every field is required.
+type Options struct {
+	Runner   *common.RunnerConfig
+	SystemID string
+	Log      logrus.FieldLogger
+	Clock    clock.Clock
+	Metrics  *Metrics
+}
+
+// Pool keeps one runner's pause pods. A runner with no policy needs one too, to clear up a pool
+// that it used to have. All methods are safe for concurrent use.
+type Pool struct {
+	clock  clock.Clock
+	log    logrus.FieldLogger
+	runner atomic.Pointer[common.RunnerConfig]
+	demand *demand
+	wake   chan struct{}
+
+	mu     sync.Mutex
+	keeper *keeper
+}
+
+// New returns a pool that does nothing until Run.
+func New(opts Options) *Pool {
+	p := &Pool{clock: opts.Clock, log: opts.Log, demand: newDemand(opts.Clock), wake: make(chan struct{}, 1)}
+	p.keeper = &keeper{
+		systemID: opts.SystemID,
+		holder:   rand.Text(),
+		clock:    opts.Clock,
+		log:      opts.Log,
+		connect:  cluster.Connect,
+		demand:   p.demand,
+		metrics:  opts.Metrics.forPool(opts.SystemID),
+		notices:  notices{log: opts.Log},
+	}
+	p.Reconfigure(opts.Runner)
+	return p
+}
+
+// Run keeps the pool until ctx ends. It leaves the pause pods as they are: see Close.
+func (p *Pool) Run(ctx context.Context) {
+	for ctx.Err() == nil {
+		if p.step(ctx) {
+			p.sleep(ctx, passGap, nil)
+		}
+		p.sleep(ctx, busyInterval, p.wake)
+	}
+}
+
+// step makes a pass if one is due, and reports whether it did.
+func (p *Pool) step(ctx context.Context) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	runner := p.runner.Load()
+	if !p.keeper.due(runner) {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, passTimeout)
+	defer cancel()
+	p.keeper.pass(ctx, runner)
+	return true
+}
+
+func (p *Pool) sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) {
+	timer := p.clock.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C():
+	case <-wake:
+	case <-ctx.Done():
+	}
+}
+
+func (p *Pool) nudge() {
+	select {
+	case p.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Reconfigure applies a reloaded config or a rotated token.
+func (p *Pool) Reconfigure(runner *common.RunnerConfig) {
+	schedule, err := newSchedule(runner.Kubernetes.Autoscaler)
+	if err != nil {
+		p.log.WithError(err).Error("Keeping the pause pods' last good policies")
+	} else {
+		p.demand.setSchedule(schedule)
+	}
+	p.runner.Store(runner)
+	p.nudge()
+}
+
+// SetJobs says how many jobs the runner has. An open request for a job is not one.
+func (p *Pool) SetJobs(n int) {
+	p.demand.setJobs(n)
+	p.nudge()
+}
+
+// Reserve returns when the runner may ask GitLab for a job: at once, unless preemptive_mode is in
+// force and no pause pod is free. Call release when the request brings no job or, after SetJobs,
+// when the job's pod has a node. It may be called more than once.
+func (p *Pool) Reserve(ctx context.Context) (release func(), err error) {
+	return p.demand.reserve(ctx)
+}
+
+// GiveWay frees some quota for a job's pod. Call it at each refusal.
+func (p *Pool) GiveWay() {
+	p.demand.refuse()
+	p.nudge()
+}
+
+// Close gives the pool up, for a runner that takes no more jobs. The pause pods are deleted if the
+// runner has been removed, and otherwise left for its next manager. GiveWay works until Run ends.
+func (p *Pool) Close(ctx context.Context, removed bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.keeper.close(ctx, removed)
+}
