@@ -69,7 +69,8 @@ func (c *Client) UpdateJob(ctx context.Context, id int64, token string, u Update
 }
 
 // PatchTrace sends the bytes of a job's trace that begin at offset, in one attempt. Only a fault in
-// transport is an error. With debug, GitLab hides the log from those who may not see variables.
+// transport is an error. Empty data at offset 0 asks for the trace's size. With debug, GitLab hides
+// the log from those who may not see variables.
 func (c *Client) PatchTrace(ctx context.Context, id int64, token string, offset int64, data []byte, debug bool) (Reply, error) {
 	return c.reply(c.once(ctx, traceCall(id, token, offset, data, debug)))
 }
@@ -123,7 +124,7 @@ func traceCall(id int64, token string, offset int64, data []byte, debug bool) ca
 	r := newCall("patch_trace", http.MethodPatch, fmt.Sprintf("jobs/%d/trace?debug_trace=%t", id, debug), jobTokenHeader, token)
 	r.body = data
 	r.header.Set("Content-Type", "text/plain")
-	r.header.Set("Content-Range", fmt.Sprintf("%d-%d", offset, offset+int64(len(data))-1))
+	r.header.Set("Content-Range", fmt.Sprintf("%d-%d", offset, offset+max(int64(len(data))-1, 0)))
 	return r
 }
 

@@ -50,6 +50,14 @@ func TestPatchTrace(t *testing.T) {
 	}
 }
 
+func TestAnEmptyPatchLearnsTheTraceSize(t *testing.T) {
+	client, server := serve(t, canned{416, "", []string{"Range", "0-70"}})
+	reply, err := client.PatchTrace(t.Context(), 812, jobToken, 0, nil, false)
+	require.NoError(t, err)
+	assert.EqualValues(t, 70, reply.TraceSize)
+	assert.Equal(t, "0-0", server.calls()[0].header.Get("Content-Range"))
+}
+
 func TestFailJobAppendsToTheLog(t *testing.T) {
 	client, server := serve(t, canned{status: 200}, canned{416, "", []string{"Range", "0-70"}}, canned{status: 202}, canned{status: 200})
 	require.NoError(t, client.FailJob(t.Context(), 812, jobToken, "it broke"))
