@@ -9,7 +9,7 @@ import (
 
 // Config is the whole of config.toml.
 type Config struct {
-	Concurrent       int               `toml:"concurrent" help:"Most jobs at once over all runners, open job requests included."`
+	Concurrent       int               `toml:"concurrent" check:"positive" help:"Most jobs at once over all runners, open job requests included."`
 	CheckInterval    int               `toml:"check_interval" check:"any" help:"Seconds between a runner's requests for a job."`
 	ShutdownTimeout  int               `toml:"shutdown_timeout" check:"any" help:"Seconds that aborted jobs get to clean up after SIGTERM."`
 	ConnectionMaxAge *time.Duration    `toml:"connection_max_age" check:"any" help:"Age at which a connection to GitLab is opened anew; 0 keeps it."`

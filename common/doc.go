@@ -5,7 +5,7 @@
 //
 //	toml   the key
 //	help   the setting's line in --help and in the reference
-//	check  the rule that a value must pass at load, such as "quantity" or "regexp"
+//	check  the rule that a value must pass at load, such as "quantity"; a number without one may not be negative
 //	oneof  the values that are allowed, separated by spaces
 //	flag   the flag's name, where it is not the key; "-" for none; on a table, the prefix of its flags
 //	env    the variable's name, where it is not the flag's name in upper case; "-" for none

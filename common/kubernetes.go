@@ -25,8 +25,8 @@ type KubernetesConfig struct {
 
 	HelperImageAutosetArchAndOS bool `toml:"helper_image_autoset_arch_and_os" help:"Choose the helper's architecture from node_selector."`
 
-	PullPolicy          []string `toml:"pull_policy" check:"pull-policy" help:"always, if-not-present or never; a list is tried in order."`
-	AllowedPullPolicies []string `toml:"allowed_pull_policies" check:"pull-policy" help:"Pull policies that jobs may ask for; else pull_policy."`
+	PullPolicy          []string `toml:"pull_policy" oneof:"always if-not-present never" help:"When images are pulled; a list is tried in order."`
+	AllowedPullPolicies []string `toml:"allowed_pull_policies" oneof:"always if-not-present never" help:"Pull policies that jobs may ask for; else pull_policy."`
 	ImagePullSecrets    []string `toml:"image_pull_secrets" help:"Secrets used to pull images."`
 
 	UseServiceAccountImagePullSecrets bool `toml:"use_service_account_image_pull_secrets" help:"Pull with the service account's secrets alone."`
@@ -43,12 +43,12 @@ type KubernetesConfig struct {
 	EphemeralStorageRequest string `toml:"ephemeral_storage_request" check:"quantity" help:"Disk request of the build container."`
 	EphemeralStorageLimit   string `toml:"ephemeral_storage_limit" check:"quantity" help:"Disk limit of the build container."`
 
-	CPURequestOverwriteMaxAllowed              string `toml:"cpu_request_overwrite_max_allowed" check:"ceiling"`
-	CPULimitOverwriteMaxAllowed                string `toml:"cpu_limit_overwrite_max_allowed" check:"ceiling"`
-	MemoryRequestOverwriteMaxAllowed           string `toml:"memory_request_overwrite_max_allowed" check:"ceiling"`
-	MemoryLimitOverwriteMaxAllowed             string `toml:"memory_limit_overwrite_max_allowed" check:"ceiling"`
-	EphemeralStorageRequestOverwriteMaxAllowed string `toml:"ephemeral_storage_request_overwrite_max_allowed" check:"ceiling"`
-	EphemeralStorageLimitOverwriteMaxAllowed   string `toml:"ephemeral_storage_limit_overwrite_max_allowed" check:"ceiling"`
+	CPURequestOverwriteMaxAllowed              string `toml:"cpu_request_overwrite_max_allowed" check:"quantity"`
+	CPULimitOverwriteMaxAllowed                string `toml:"cpu_limit_overwrite_max_allowed" check:"quantity"`
+	MemoryRequestOverwriteMaxAllowed           string `toml:"memory_request_overwrite_max_allowed" check:"quantity"`
+	MemoryLimitOverwriteMaxAllowed             string `toml:"memory_limit_overwrite_max_allowed" check:"quantity"`
+	EphemeralStorageRequestOverwriteMaxAllowed string `toml:"ephemeral_storage_request_overwrite_max_allowed" check:"quantity"`
+	EphemeralStorageLimitOverwriteMaxAllowed   string `toml:"ephemeral_storage_limit_overwrite_max_allowed" check:"quantity"`
 
 	HelperCPURequest              string `toml:"helper_cpu_request" check:"quantity" help:"CPU request of the helper."`
 	HelperCPULimit                string `toml:"helper_cpu_limit" check:"quantity" help:"CPU limit of the helper."`
@@ -57,12 +57,12 @@ type KubernetesConfig struct {
 	HelperEphemeralStorageRequest string `toml:"helper_ephemeral_storage_request" check:"quantity" help:"Disk request of the helper."`
 	HelperEphemeralStorageLimit   string `toml:"helper_ephemeral_storage_limit" check:"quantity" help:"Disk limit of the helper."`
 
-	HelperCPURequestOverwriteMaxAllowed              string `toml:"helper_cpu_request_overwrite_max_allowed" check:"ceiling"`
-	HelperCPULimitOverwriteMaxAllowed                string `toml:"helper_cpu_limit_overwrite_max_allowed" check:"ceiling"`
-	HelperMemoryRequestOverwriteMaxAllowed           string `toml:"helper_memory_request_overwrite_max_allowed" check:"ceiling"`
-	HelperMemoryLimitOverwriteMaxAllowed             string `toml:"helper_memory_limit_overwrite_max_allowed" check:"ceiling"`
-	HelperEphemeralStorageRequestOverwriteMaxAllowed string `toml:"helper_ephemeral_storage_request_overwrite_max_allowed" check:"ceiling"`
-	HelperEphemeralStorageLimitOverwriteMaxAllowed   string `toml:"helper_ephemeral_storage_limit_overwrite_max_allowed" check:"ceiling"`
+	HelperCPURequestOverwriteMaxAllowed              string `toml:"helper_cpu_request_overwrite_max_allowed" check:"quantity"`
+	HelperCPULimitOverwriteMaxAllowed                string `toml:"helper_cpu_limit_overwrite_max_allowed" check:"quantity"`
+	HelperMemoryRequestOverwriteMaxAllowed           string `toml:"helper_memory_request_overwrite_max_allowed" check:"quantity"`
+	HelperMemoryLimitOverwriteMaxAllowed             string `toml:"helper_memory_limit_overwrite_max_allowed" check:"quantity"`
+	HelperEphemeralStorageRequestOverwriteMaxAllowed string `toml:"helper_ephemeral_storage_request_overwrite_max_allowed" check:"quantity"`
+	HelperEphemeralStorageLimitOverwriteMaxAllowed   string `toml:"helper_ephemeral_storage_limit_overwrite_max_allowed" check:"quantity"`
 
 	ServiceCPURequest              string `toml:"service_cpu_request" check:"quantity" help:"CPU request of each service."`
 	ServiceCPULimit                string `toml:"service_cpu_limit" check:"quantity" help:"CPU limit of each service."`
@@ -71,22 +71,22 @@ type KubernetesConfig struct {
 	ServiceEphemeralStorageRequest string `toml:"service_ephemeral_storage_request" check:"quantity" help:"Disk request of each service."`
 	ServiceEphemeralStorageLimit   string `toml:"service_ephemeral_storage_limit" check:"quantity" help:"Disk limit of each service."`
 
-	ServiceCPURequestOverwriteMaxAllowed              string `toml:"service_cpu_request_overwrite_max_allowed" check:"ceiling"`
-	ServiceCPULimitOverwriteMaxAllowed                string `toml:"service_cpu_limit_overwrite_max_allowed" check:"ceiling"`
-	ServiceMemoryRequestOverwriteMaxAllowed           string `toml:"service_memory_request_overwrite_max_allowed" check:"ceiling"`
-	ServiceMemoryLimitOverwriteMaxAllowed             string `toml:"service_memory_limit_overwrite_max_allowed" check:"ceiling"`
-	ServiceEphemeralStorageRequestOverwriteMaxAllowed string `toml:"service_ephemeral_storage_request_overwrite_max_allowed" check:"ceiling"`
-	ServiceEphemeralStorageLimitOverwriteMaxAllowed   string `toml:"service_ephemeral_storage_limit_overwrite_max_allowed" check:"ceiling"`
+	ServiceCPURequestOverwriteMaxAllowed              string `toml:"service_cpu_request_overwrite_max_allowed" check:"quantity"`
+	ServiceCPULimitOverwriteMaxAllowed                string `toml:"service_cpu_limit_overwrite_max_allowed" check:"quantity"`
+	ServiceMemoryRequestOverwriteMaxAllowed           string `toml:"service_memory_request_overwrite_max_allowed" check:"quantity"`
+	ServiceMemoryLimitOverwriteMaxAllowed             string `toml:"service_memory_limit_overwrite_max_allowed" check:"quantity"`
+	ServiceEphemeralStorageRequestOverwriteMaxAllowed string `toml:"service_ephemeral_storage_request_overwrite_max_allowed" check:"quantity"`
+	ServiceEphemeralStorageLimitOverwriteMaxAllowed   string `toml:"service_ephemeral_storage_limit_overwrite_max_allowed" check:"quantity"`
 
 	PodCPURequest    string `toml:"pod_cpu_request" check:"quantity" help:"CPU request of the whole pod."`
 	PodCPULimit      string `toml:"pod_cpu_limit" check:"quantity" help:"CPU limit of the whole pod."`
 	PodMemoryRequest string `toml:"pod_memory_request" check:"quantity" help:"Memory request of the whole pod."`
 	PodMemoryLimit   string `toml:"pod_memory_limit" check:"quantity" help:"Memory limit of the whole pod."`
 
-	PodCPURequestOverwriteMaxAllowed    string `toml:"pod_cpu_request_overwrite_max_allowed" check:"ceiling"`
-	PodCPULimitOverwriteMaxAllowed      string `toml:"pod_cpu_limit_overwrite_max_allowed" check:"ceiling"`
-	PodMemoryRequestOverwriteMaxAllowed string `toml:"pod_memory_request_overwrite_max_allowed" check:"ceiling"`
-	PodMemoryLimitOverwriteMaxAllowed   string `toml:"pod_memory_limit_overwrite_max_allowed" check:"ceiling"`
+	PodCPURequestOverwriteMaxAllowed    string `toml:"pod_cpu_request_overwrite_max_allowed" check:"quantity"`
+	PodCPULimitOverwriteMaxAllowed      string `toml:"pod_cpu_limit_overwrite_max_allowed" check:"quantity"`
+	PodMemoryRequestOverwriteMaxAllowed string `toml:"pod_memory_request_overwrite_max_allowed" check:"quantity"`
+	PodMemoryLimitOverwriteMaxAllowed   string `toml:"pod_memory_limit_overwrite_max_allowed" check:"quantity"`
 
 	BearerTokenOverwriteAllowed bool `toml:"bearer_token_overwrite_allowed" help:"Let jobs set KUBERNETES_BEARER_TOKEN."`
 
@@ -103,7 +103,7 @@ type KubernetesConfig struct {
 	RunningPodAnnotations     map[string]string `toml:"running_pod_annotations" env:"-" check:"annotations" help:"Annotations that a pod has only while its job runs."`
 	RunningManagerAnnotations map[string]string `toml:"running_manager_annotations" env:"-" check:"annotations" help:"Annotations of the manager's pod while it has a job."`
 
-	NodeSelector    map[string]string `toml:"node_selector" check:"selector" help:"Labels that a pod's node must have."`
+	NodeSelector    map[string]string `toml:"node_selector" check:"labels" help:"Labels that a pod's node must have."`
 	NodeTolerations map[string]string `toml:"node_tolerations" check:"tolerations" help:"Taints tolerated, from key or key=value to the effect."`
 
 	SchedulerName     string  `toml:"scheduler_name" help:"Scheduler that places the pods."`

@@ -1,0 +1,243 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/BurntSushi/toml"
+)
+
+// Token is a runner's token and its dates. ExpiresAt is zero for one that does not expire.
+type Token struct {
+	Value      string
+	ObtainedAt time.Time
+	ExpiresAt  time.Time
+}
+
+func (t Token) values() table {
+	return table{
+		"token":             t.Value,
+		"token_obtained_at": t.ObtainedAt.UTC().Truncate(time.Second),
+		"token_expires_at":  t.ExpiresAt.UTC().Truncate(time.Second),
+	}
+}
+
+// CanSaveToken says why a new token could not take this one's place in the file. Ask before rotating:
+// the old token stops working at once, and a new one that is not saved is lost at the next start.
+func CanSaveToken(path, token string) error {
+	doc, err := readDocument(path)
+	if err != nil {
+		return err
+	}
+	if _, err := doc.rotatable(token); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return CheckWritable(path)
+}
+
+// SaveToken replaces a token in every entry that has it.
+func SaveToken(path, oldToken string, token Token) error {
+	return edit(path, func(doc *document) (string, error) {
+		entries, err := doc.rotatable(oldToken)
+		if err != nil {
+			return "", err
+		}
+		var changes []change
+		for _, i := range entries {
+			changes = append(changes, doc.setToken(i, token)...)
+		}
+		return apply(doc.text, changes), nil
+	})
+}
+
+// RemoveRunners takes out the entries that have one of these tokens.
+func RemoveRunners(path string, tokens ...string) error {
+	return edit(path, func(doc *document) (string, error) {
+		var kept []table
+		var changes []change
+		for i, entry := range tables(doc.values["runners"]) {
+			if slices.Contains(tokens, expand(writtenToken(entry))) {
+				changes = append(changes, doc.cut(nth("runners", i))...)
+			} else {
+				kept = append(kept, entry)
+			}
+		}
+		doc.values["runners"] = kept
+		if len(kept) == 0 {
+			delete(doc.values, "runners")
+		}
+		return apply(doc.text, changes), nil
+	})
+}
+
+// AppendRunner adds an entry to the end of a file, which it creates if need be.
+func AppendRunner(path string, entry *Entry) error {
+	return edit(path, func(doc *document) (string, error) {
+		text := doc.text
+		if strings.TrimSpace(text) == "" {
+			text, doc.values["concurrent"] = "concurrent = 1", int64(1)
+		}
+		doc.values["runners"] = append(tables(doc.values["runners"]), entry.values)
+		added, err := encode(table{"runners": []table{entry.values}})
+		return strings.TrimRight(text, "\n") + "\n\n" + added, err
+	})
+}
+
+// edit saves a changed file. The function changes the document's values, and returns the text with the
+// same change, in which comments and layout survive. Where that text does not read back as those values,
+// as when the runners are inline tables, the values are encoded afresh: no key is ever lost.
+func edit(path string, mutate func(*document) (string, error)) (err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("saving %s: %w", path, err)
+		}
+	}()
+	target := followLinks(path)
+	lock, err := lockFolder(filepath.Dir(target))
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+
+	doc, err := readDocument(target)
+	if err != nil {
+		return err
+	}
+	text, err := mutate(doc)
+	if err != nil {
+		return err
+	}
+	want, err := doc.encode()
+	if err != nil {
+		return err
+	}
+	if !readsAs(text, want) {
+		text = want
+	}
+	if doc.crlf {
+		text = strings.ReplaceAll(text, "\n", "\r\n")
+	}
+	return writeAtomically(target, []byte(text))
+}
+
+// readDocument needs only valid syntax, so that a fault in some setting cannot cost a new token.
+// A missing file is an empty one.
+func readDocument(path string) (*document, error) {
+	data, err := readLimited(path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	doc, err := parse(path, data)
+	if err != nil {
+		return nil, err
+	}
+	(&report{places: doc.places}).decodeConfig(doc.values)
+	return doc, nil
+}
+
+func readsAs(text, want string) bool {
+	doc, err := parse("", []byte(text))
+	if err != nil {
+		return false
+	}
+	(&report{places: doc.places}).decodeConfig(doc.values)
+	got, err := doc.encode()
+	return err == nil && got == want
+}
+
+func (d *document) encode() (string, error) { return encode(d.values) }
+
+func encode(values table) (string, error) {
+	data, err := toml.Marshal(values)
+	return string(data), err
+}
+
+func writtenToken(entry table) string {
+	token, _ := entry["token"].(string)
+	return token
+}
+
+// rotatable returns the entries that have a token.
+func (d *document) rotatable(token string) ([]int, error) {
+	var found []int
+	for i, entry := range tables(d.values["runners"]) {
+		switch written := writtenToken(entry); {
+		case written == "" || expand(written) != token:
+		case strings.Contains(written, "$"):
+			return nil, fmt.Errorf("runners[%d].token comes from the environment, where a new one cannot be saved", i)
+		default:
+			found = append(found, i)
+		}
+	}
+	if len(found) == 0 {
+		return nil, errors.New("no entry has this runner's token any more")
+	}
+	return found, nil
+}
+
+// A change replaces a span of a document's text.
+type change struct {
+	start, end int
+	text       string
+}
+
+func apply(text string, changes []change) string {
+	slices.SortStableFunc(changes, func(a, b change) int { return a.start - b.start })
+	var result strings.Builder
+	done := 0
+	for _, c := range changes {
+		result.WriteString(text[done:max(done, c.start)] + c.text)
+		done = max(done, c.end)
+	}
+	return result.String() + text[done:]
+}
+
+// setToken writes each key where it stands, or else on a new line below the token.
+func (d *document) setToken(entry int, token Token) []change {
+	at, values := nth("runners", entry), token.values()
+	anchor := d.places[at+".token"]
+	start, end := d.lineAround(anchor)
+	indent := d.text[start:anchor.start]
+
+	var changes []change
+	for _, key := range []string{"token", "token_obtained_at", "token_expires_at"} {
+		tables(d.values["runners"])[entry][key] = values[key]
+		pair, _ := encode(table{key: values[key]}) // Strings and times always encode.
+		pair = strings.TrimSpace(pair)
+		if old, written := d.places[join(at, key)]; written {
+			changes = append(changes, change{old.start, old.end, pair})
+		} else {
+			changes = append(changes, change{end, end, "\n" + indent + pair})
+		}
+	}
+	return changes
+}
+
+// cut removes a table's statements and the comments between them. A comment above its header stays.
+func (d *document) cut(at string) []change {
+	var changes []change
+	inside := false
+	for _, statement := range d.statements {
+		follows := inside
+		if inside = within(statement.path, at); !inside {
+			continue
+		}
+		start, end := d.lineAround(statement)
+		if !follows {
+			changes = append(changes, change{start: start})
+		}
+		changes[len(changes)-1].end = min(end+1, len(d.text))
+	}
+	return changes
+}
+
+// lineAround widens a place to whole lines, without the last line feed.
+func (d *document) lineAround(p place) (start, end int) {
+	rest, _, _ := strings.Cut(d.text[p.end:], "\n")
+	return strings.LastIndexByte(d.text[:p.start], '\n') + 1, p.end + len(rest)
+}

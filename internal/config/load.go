@@ -1,0 +1,166 @@
+package config
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+
+	"github.com/gitlabrunner/gitlab-runner/common"
+)
+
+// maxFileSize is four times what a ConfigMap can hold.
+const maxFileSize = 4 << 20
+
+// Loaded is a configuration without faults.
+type Loaded struct {
+	// Config has only the runners that can ask for jobs.
+	Config *common.Config
+	// All has every entry in the file's order, with those that have no token or that we cannot serve.
+	All      []*common.RunnerConfig
+	Warnings []Problem
+	// Digest identifies the content that was read.
+	Digest string
+
+	places places
+}
+
+// Load reads and checks a file. If the file is missing the error matches fs.ErrNotExist; if it has
+// faults the error is an *Error with all of them.
+func Load(path string) (*Loaded, error) {
+	data, err := readLimited(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s: %w; create it with `gitlab-runner register`, or name another with --config", path, fs.ErrNotExist)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return Parse(path, data)
+}
+
+// Parse is Load for content that is already read. source names it in messages.
+func Parse(source string, data []byte) (*Loaded, error) {
+	doc, err := parse(source, data)
+	if err != nil {
+		return nil, err
+	}
+	loaded, err := build(source, doc.values, doc.places)
+	if err == nil {
+		loaded.Digest = digest(data)
+	}
+	return loaded, err
+}
+
+func build(source string, values table, at places) (*Loaded, error) {
+	r := &report{places: at}
+	config := r.decodeConfig(values)
+	loaded := &Loaded{Config: config, All: config.Runners, places: at}
+	config.Runners = nil
+	for i, runner := range loaded.All {
+		if r.admit(nth("runners", i), runner, config) {
+			config.Runners = append(config.Runners, runner)
+		}
+	}
+	var err error
+	if loaded.Warnings, err = r.result(source); err != nil {
+		return nil, err
+	}
+	return loaded, nil
+}
+
+func (r *report) decodeConfig(values table) *common.Config {
+	config := &common.Config{}
+	r.decodeTable(schema(), "", values, reflect.ValueOf(config).Elem())
+	return config
+}
+
+// admit checks an entry, and reports whether it can ask for jobs.
+func (r *report) admit(at string, runner *common.RunnerConfig, config *common.Config) bool {
+	written := runner.Token
+	runner.URL, runner.Token = expand(runner.URL), expand(runner.Token)
+
+	if key, reason := WhySkipped(runner); reason != "" {
+		// What is wrong in an entry that we never use must not stop the others.
+		r.forget(at)
+		r.warn(at+"."+key, "%s; the entry%s is skipped", reason, named(runner))
+		return false
+	}
+	r.checkRunner(at, runner, config.Labels)
+
+	switch {
+	case runner.Token == "" && written != "":
+		r.warn(at+".token", "%q expands to nothing; the entry%s is skipped", written, named(runner))
+	case runner.Token == "":
+		r.warn(at, "has no token, so the entry%s takes no jobs; a template gets one from `register --template-config`", named(runner))
+	case slices.ContainsFunc(config.Runners, func(other *common.RunnerConfig) bool { return other.Token == runner.Token }):
+		r.warn(at+".token", "an earlier entry has the same token; was the runner registered twice?")
+	}
+	return runner.Token != ""
+}
+
+func named(runner *common.RunnerConfig) string {
+	if runner.Name == "" {
+		return ""
+	}
+	return fmt.Sprintf(" %q", runner.Name)
+}
+
+// ProblemAt returns a problem with a key of All[entry], such as "kubernetes.image", and finds its line.
+func (l *Loaded) ProblemAt(entry int, key, message string) Problem {
+	path := nth("runners", entry)
+	if key != "" {
+		path += "." + key
+	}
+	return Problem{Key: path, Line: l.places.line(path), Message: message}
+}
+
+// Digest identifies a file's content. Unlike the time of change, it shows a swap through a ConfigMap's
+// symbolic link and an older file that is moved into place.
+func Digest(path string) (string, error) {
+	data, err := readLimited(path)
+	if err != nil {
+		return "", err
+	}
+	return digest(data), nil
+}
+
+func digest(data []byte) string {
+	sum := sha256.Sum256(data)
+	return hex.EncodeToString(sum[:])
+}
+
+func readLimited(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+
+	data, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
+	if len(data) > maxFileSize {
+		return nil, fmt.Errorf("%s is over the limit of %d MiB for a configuration file", path, maxFileSize>>20)
+	}
+	return data, err
+}
+
+// DefaultPath returns where config.toml is when nobody says otherwise.
+func DefaultPath() string { return filepath.Join(defaultDir(), "config.toml") }
+
+// CertsDir returns the folder of per-host certificates. It does not follow --config.
+func CertsDir() string { return filepath.Join(defaultDir(), "certs") }
+
+func defaultDir() string {
+	if os.Getuid() == 0 {
+		return "/etc/gitlab-runner"
+	}
+	if home, err := os.UserHomeDir(); err == nil {
+		return filepath.Join(home, ".gitlab-runner")
+	}
+	return "."
+}

@@ -1,0 +1,115 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// maxProblems bounds the faults, and the warnings, that are reported for one file.
+const maxProblems = 200
+
+// A Problem is something wrong with one key.
+type Problem struct {
+	// Key is the path to the key, such as runners[0].kubernetes.cpu_request. It is empty for a fault of syntax.
+	Key string
+	// Line is 0 for a value that comes from no file.
+	Line    int
+	Message string
+	// Unknown marks a key that this runner has never heard of.
+	Unknown bool
+}
+
+func (p Problem) String() string {
+	text := p.Message
+	if p.Key != "" {
+		text = p.Key + ": " + text
+	}
+	if p.Line > 0 {
+		text = fmt.Sprintf("line %d: %s", p.Line, text)
+	}
+	return text
+}
+
+// Error holds every fault that makes a configuration unusable.
+type Error struct {
+	// Source is the file's path, or says where else the settings came from.
+	Source string
+	Faults []Problem
+	// Warnings may explain a fault: a missing key is often a misspelt one.
+	Warnings []Problem
+}
+
+func (e *Error) Error() string {
+	if len(e.Faults) == 1 {
+		return e.Source + ": " + e.Faults[0].String()
+	}
+	var text strings.Builder
+	fmt.Fprintf(&text, "%s has %d faults:", e.Source, len(e.Faults))
+	for _, fault := range e.Faults {
+		text.WriteString("\n  " + fault.String())
+	}
+	return text.String()
+}
+
+// A report collects the problems of one document.
+type report struct {
+	places   places
+	faults   []Problem
+	warnings []Problem
+}
+
+func (r *report) fault(key, format string, args ...any) {
+	r.add(&r.faults, Problem{Key: key, Message: fmt.Sprintf(format, args...)})
+}
+
+func (r *report) warn(key, format string, args ...any) {
+	r.add(&r.warnings, Problem{Key: key, Message: fmt.Sprintf(format, args...)})
+}
+
+func (r *report) add(list *[]Problem, problem Problem) {
+	if len(*list) < maxProblems {
+		problem.Line = r.places.line(problem.Key)
+		*list = append(*list, problem)
+	}
+}
+
+// forget drops what was found in a table.
+func (r *report) forget(table string) {
+	inside := func(p Problem) bool { return within(p.Key, table) }
+	r.faults = slices.DeleteFunc(r.faults, inside)
+	r.warnings = slices.DeleteFunc(r.warnings, inside)
+}
+
+// result returns the warnings in the order of the file, and an *Error if there is a fault.
+func (r *report) result(source string) ([]Problem, error) {
+	byLine := func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) }
+	slices.SortStableFunc(r.faults, byLine)
+	slices.SortStableFunc(r.warnings, byLine)
+	if len(r.faults) > 0 {
+		return nil, &Error{Source: source, Faults: r.faults, Warnings: r.warnings}
+	}
+	return r.warnings, nil
+}
+
+// join returns the path of a key in a table.
+func join(table, key string) string {
+	if key == "" || strings.ContainsFunc(key, needsQuotes) {
+		key = strconv.Quote(key)
+	}
+	if table == "" {
+		return key
+	}
+	return table + "." + key
+}
+
+func needsQuotes(r rune) bool {
+	return !strings.ContainsRune("abcdefghijklmnopqrstuvwxyz_ABCDEFGHIJKLMNOPQRSTUVWXYZ-0123456789", r)
+}
+
+// nth returns the path of a list's element.
+func nth(list string, i int) string { return list + "[" + strconv.Itoa(i) + "]" }
+
+func within(path, table string) bool { return path == table || strings.HasPrefix(path, table+".") }

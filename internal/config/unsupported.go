@@ -1,0 +1,149 @@
+package config
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"gitlab.com/gitlab-org/gitlab-runner/helpers/featureflags"
+
+	"github.com/gitlabrunner/gitlab-runner/common"
+)
+
+// Unsupported is a key or a feature flag of upstream's runner that has no effect in this one.
+type Unsupported struct {
+	Name   string
+	Reason string
+}
+
+func (u Unsupported) String() string { return u.Name + " has no effect: " + u.Reason }
+
+const (
+	noSuspend  = "environments cannot be suspended"
+	noSteps    = "jobs run as shell scripts, without the step runner"
+	noWindows  = "it concerns Windows or PowerShell"
+	noDocker   = "it concerns another executor"
+	oneLogForm = "log fields have one set of names"
+)
+
+// unsupportedKeys are the keys without effect. A table stands for all that is in it.
+var unsupportedKeys = []Unsupported{
+	{"session_server", "there is no web terminal"},
+	{"sentry_dsn", "errors go to the log and to metrics, not to Sentry"},
+	{"user", "jobs run as their pod's user, and the manager as whoever starts it"},
+	{"log_field_schema_version", oneLogForm},
+	{"log_field_dual_emit_target", oneLogForm},
+	{"experimental", "there is no usage logger"},
+	{"runners.experimental", "there is no boot check; gitlab-runner doctor checks the token and the cluster"},
+	{"runners.referees", "referees serve the Docker Machine executor"},
+	{"runners.proxy_exec", "commands are not run through the helper"},
+	{"runners.use_slot_cgroups", noDocker},
+	{"runners.slot_cgroup_template", noDocker},
+	{"runners.step_runner_image", noSteps},
+	{"runners.kubernetes.suspend_pvc_size", noSuspend},
+	{"runners.kubernetes.suspend_pvc_storage_class", noSuspend},
+	{"runners.kubernetes.services.suspend_data_path", noSuspend},
+}
+
+// unsupportedFlags are the feature flags that change nothing, whichever way they are set.
+var unsupportedFlags = []Unsupported{
+	{"FF_USE_LEGACY_KUBERNETES_EXECUTION_STRATEGY", "stages always run through the pod's driver"},
+	{"FF_USE_DUMB_INIT_WITH_KUBERNETES_EXECUTOR", "the pod's driver always reaps orphaned processes"},
+	{"FF_SUSPENDABLE_ENVIRONMENTS", noSuspend},
+	{"FF_CONCRETE", noSteps},
+	{"FF_SCRIPT_TO_STEP_MIGRATION", noSteps},
+	{"FF_ENABLE_JOB_INPUTS_INTERPOLATION", "job inputs are not supported"},
+	{"FF_USE_JOB_ROUTER", "jobs are always asked of GitLab itself"},
+	{"FF_USE_LEGACY_S3_CACHE_ADAPTER", "there is one S3 adapter"},
+	{"FF_USE_LEGACY_GCS_CACHE_ADAPTER", "there is one GCS adapter"},
+	{"FF_USE_WINDOWS_LEGACY_PROCESS_STRATEGY", noWindows},
+	{"FF_USE_WINDOWS_JOB_OBJECT", noWindows},
+	{"FF_USE_POWERSHELL_PATH_RESOLVER", noWindows},
+	{"FF_DISABLE_POWERSHELL_STDIN", noWindows},
+	{"FF_NETWORK_PER_BUILD", noDocker},
+	{"FF_DISABLE_UMASK_FOR_DOCKER_EXECUTOR", noDocker},
+	{"FF_USE_INIT_WITH_DOCKER_EXECUTOR", noDocker},
+	{"FF_USE_DOCKER_AUTOSCALER_DIAL_STDIO", noDocker},
+	{"FF_USE_FLEETING_ACQUIRE_HEARTBEATS", noDocker},
+	{"FF_USE_NATIVE_CONTAINER_STOP", noDocker},
+}
+
+// InertFlags returns the feature flags that a job has changed from their defaults to no effect.
+// isOn gives a flag's value for that job.
+func InertFlags(isOn func(name string) bool) []Unsupported {
+	var inert []Unsupported
+	for _, flag := range featureflags.GetAll() {
+		i := slices.IndexFunc(unsupportedFlags, func(u Unsupported) bool { return u.Name == flag.Name })
+		if i >= 0 && isOn(flag.Name) != flag.DefaultValue {
+			inert = append(inert, unsupportedFlags[i])
+		}
+	}
+	return inert
+}
+
+// WhySkipped says why this program cannot serve a runner's entry, and which key says so.
+// Both are empty if it can.
+func WhySkipped(runner *common.RunnerConfig) (key, reason string) {
+	switch {
+	case runner.Executor != "" && runner.Executor != common.ExecutorKubernetes:
+		return "executor", "the executor " + strconv.Quote(runner.Executor) + " is not supported, only kubernetes"
+	case runner.Kubernetes.NodeSelector["kubernetes.io/os"] == "windows":
+		return "kubernetes.node_selector", "Windows pods are not supported"
+	case runner.GetShell() != "bash" && runner.GetShell() != "sh":
+		return "shell", "the shell " + strconv.Quote(runner.Shell) + " is not supported, only bash and sh"
+	}
+	return "", ""
+}
+
+func unsupportedKey(path string) (Unsupported, bool) {
+	for _, entry := range unsupportedKeys {
+		if within(path, entry.Name) {
+			return entry, true
+		}
+	}
+	return Unsupported{}, false
+}
+
+// checkSupported warns of a key without effect, unless its value asks for nothing.
+func (r *report) checkSupported(name, path string, value any) {
+	entry, listed := unsupportedKey(name)
+	if !listed || entry.Name != name {
+		return
+	}
+	// Upstream's register writes the session server's timeout into every file.
+	if values, ok := value.(table); ok && name == "session_server" {
+		value = values["listen_address"]
+	}
+	if !isBlank(value) {
+		r.warn(path, "has no effect: %s", entry.Reason)
+	}
+}
+
+// checkFeatureFlags warns of the flags that a runner sets to no effect.
+func (r *report) checkFeatureFlags(path string, runner *common.RunnerConfig) {
+	values, keys := map[string]bool{}, map[string]string{}
+	for _, flag := range featureflags.GetAll() {
+		values[flag.Name] = flag.DefaultValue
+	}
+	known := slices.Sorted(maps.Keys(values))
+
+	for i, variable := range runner.Environment {
+		name, text, _ := strings.Cut(variable, "=")
+		if on, err := strconv.ParseBool(text); err == nil && slices.Contains(known, name) {
+			values[name], keys[name] = on, nth(path+".environment", i)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(runner.FeatureFlags)) {
+		values[name], keys[name] = runner.FeatureFlags[name], join(path+".feature_flags", name)
+		switch similar, _ := nearest(name, known, strings.Clone); {
+		case similar == "":
+			r.warn(keys[name], "unknown or retired feature flag, ignored")
+		case similar != name:
+			r.warn(keys[name], "unknown feature flag, ignored; did you mean %s?", similar)
+		}
+	}
+	for _, flag := range InertFlags(func(name string) bool { return values[name] }) {
+		r.warn(keys[flag.Name], "%s", flag)
+	}
+}

@@ -1,0 +1,159 @@
+package config
+
+import (
+	"encoding/json"
+	"errors"
+	"maps"
+	"net/url"
+	"os"
+	"path"
+	"reflect"
+	"strings"
+	"unicode"
+
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+	"sigs.k8s.io/yaml"
+
+	"github.com/gitlabrunner/gitlab-runner/common"
+)
+
+const (
+	maxRunnerLabels = 32
+	// maxAnnotationBytes is the API server's limit for one object.
+	maxAnnotationBytes = 256 << 10
+)
+
+// checkRunner applies the rules that span several keys. The rules for one key are in its tags.
+func (r *report) checkRunner(at string, runner *common.RunnerConfig, globalLabels map[string]string) {
+	r.checkCredentials(at, runner)
+	r.checkFeatureFlags(at, runner)
+
+	labels := map[string]string{}
+	maps.Copy(labels, globalLabels)
+	maps.Copy(labels, runner.Labels)
+	if len(labels) > maxRunnerLabels {
+		r.fault(at+".labels", "has %d labels with the global ones; the limit is %d", len(labels), maxRunnerLabels)
+	}
+	for i, variable := range runner.Environment {
+		if name, _, ok := strings.Cut(variable, "="); !ok || name == "" {
+			r.warn(nth(at+".environment", i), "is not of the form NAME=value, and is ignored")
+		}
+	}
+	if !path.IsAbs(runner.GetBuildsDir()) {
+		r.warn(at+".builds_dir", "%q is not an absolute path", runner.BuildsDir)
+	}
+
+	at, k := at+".kubernetes", &runner.Kubernetes
+	r.checkRequests(at, k)
+	r.checkAnnotationSize(at+".pod_annotations", k.PodAnnotations)
+	r.checkAnnotationSize(at+".running_pod_annotations", k.RunningPodAnnotations)
+	r.checkAnnotationSize(at+".running_manager_annotations", k.RunningManagerAnnotations)
+	if k.Autoscaler != nil {
+		r.checkAnnotationSize(at+".autoscaler.pause_pod_annotations", k.Autoscaler.PausePodAnnotations)
+	}
+	if k.Reaper != nil {
+		r.checkReaper(at+".reaper", k)
+	}
+	for i, patch := range k.PodSpec {
+		r.checkPatch(nth(at+".pod_spec", i), patch)
+	}
+}
+
+// checkCredentials never quotes the values: either may hold a secret.
+func (r *report) checkCredentials(at string, runner *common.RunnerConfig) {
+	address, err := url.Parse(runner.URL)
+	valid := err == nil && address.Host != "" && (address.Scheme == "http" || address.Scheme == "https")
+	if runner.URL != "" && !valid {
+		r.fault(at+".url", `is not an http or https address, such as "https://gitlab.com"`)
+	}
+	if strings.ContainsFunc(runner.Token, func(c rune) bool { return c <= ' ' || c > unicode.MaxASCII }) {
+		r.fault(at+".token", "holds a space or another character that no token has; copy it again")
+	}
+	if runner.Token == "" {
+		return
+	}
+	if runner.URL == "" {
+		r.fault(at+".url", `is missing or empty; write GitLab's address, such as "https://gitlab.com"`)
+	}
+	if runner.Executor == "" {
+		r.fault(at+".executor", `is missing; write executor = "kubernetes"`)
+	}
+}
+
+// checkRequests only warns, because a job's overwrites or a patch may still mend the pair.
+func (r *report) checkRequests(at string, k *common.KubernetesConfig) {
+	settings := runnerSchema().child("kubernetes")
+	valueOf := func(s *setting) string { return reflect.ValueOf(k).Elem().FieldByIndex(s.field.Index).String() }
+	for _, request := range settings.children {
+		resource, ok := strings.CutSuffix(request.key, "_request")
+		if !ok {
+			continue
+		}
+		limit := settings.child(resource + "_limit")
+		low, hasLow := parseQuantity(valueOf(request))
+		high, hasHigh := parseQuantity(valueOf(limit))
+		if hasLow && hasHigh && low.Cmp(high) > 0 {
+			r.warn(join(at, request.key), "%s is above %s (%s); Kubernetes refuses such a pod", &low, limit.key, &high)
+		}
+	}
+}
+
+func (r *report) checkAnnotationSize(at string, annotations map[string]string) {
+	size := 0
+	for key, value := range annotations {
+		size += len(key) + len(value)
+	}
+	if size > maxAnnotationBytes {
+		r.fault(at, "holds %d bytes; Kubernetes allows %d", size, maxAnnotationBytes)
+	}
+}
+
+func (r *report) checkReaper(at string, k *common.KubernetesConfig) {
+	if busy, idle := k.Reaper.GetBusyMaxAge(), k.Reaper.GetIdleMaxAge(); busy < idle {
+		r.fault(at+".busy_max_age", "%s is below idle_max_age (%s), so a running job would go sooner than a finished one; "+
+			"raise busy_max_age or lower idle_max_age", busy, idle)
+	}
+	if pending, wait := k.Reaper.GetPendingMaxAge(), k.GetPollTimeout(); pending < wait {
+		r.warn(at+".pending_max_age", "%s is below poll_timeout (%s), the time that a job may wait for its pod", pending, wait)
+	}
+}
+
+func (r *report) checkPatch(at string, patch common.KubernetesPodSpec) {
+	switch {
+	case patch.Patch != "" && patch.PatchPath != "":
+		r.fault(at, "has both patch and patch_path; keep one")
+	case patch.Patch != "":
+		if err := checkPatchText([]byte(patch.Patch), patch.GetPatchType()); err != nil {
+			r.fault(at+".patch", "%v", err)
+		}
+	case patch.PatchPath != "":
+		// The file is read for each job, and may be mounted or mended by then.
+		text, err := readLimited(patch.PatchPath)
+		if err == nil {
+			err = checkPatchText(text, patch.GetPatchType())
+		}
+		if err != nil {
+			r.warn(at+".patch_path", "%v", err)
+		}
+	}
+}
+
+func checkPatchText(text []byte, patchType string) error {
+	data, err := yaml.YAMLToJSON(toUTF8(text))
+	if err != nil {
+		return errors.New("is neither YAML nor JSON: " + strings.TrimPrefix(err.Error(), "yaml: ") + " (counted within the patch)")
+	}
+	if patchType == common.PatchTypeJSON {
+		if _, err := jsonpatch.DecodePatch(data); err != nil {
+			return errors.New(`is not a list of operations, which patch_type "json" needs`)
+		}
+		return nil
+	}
+	if json.Unmarshal(data, new(map[string]any)) != nil {
+		return errors.New(`is not a part of a pod's spec; a list of operations needs patch_type = "json"`)
+	}
+	return nil
+}
+
+// expand resolves the two settings that may name variables of the process.
+func expand(text string) string { return strings.TrimSpace(os.ExpandEnv(text)) }
