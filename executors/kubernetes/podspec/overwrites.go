@@ -29,7 +29,7 @@ func (b *builder) serviceAccount() string {
 }
 
 func (b *builder) bearerToken() string {
-	token := strings.TrimSpace(b.vars.byKey["KUBERNETES_BEARER_TOKEN"].Value)
+	token := strings.TrimSpace(b.vars.byKey[bearerTokenVariable].Value)
 	if token == "" || !b.k.BearerTokenOverwriteAllowed {
 		return ""
 	}

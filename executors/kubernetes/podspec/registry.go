@@ -53,7 +53,7 @@ func (b *builder) logins() map[string]login {
 	}
 	logins, seen := map[string]login{}, map[string]bool{}
 	for _, source := range []map[string]login{
-		b.loginsIn("DOCKER_AUTH_CONFIG", []byte(b.vars.byKey["DOCKER_AUTH_CONFIG"].Value)),
+		b.loginsIn(dockerAuthVariable, []byte(b.vars.byKey[dockerAuthVariable].Value)),
 		b.loginsIn("the runner's Docker config", b.opts.DockerConfig),
 		fromPayload,
 	} {

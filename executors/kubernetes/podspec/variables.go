@@ -20,6 +20,11 @@ const (
 	maxSharedBytes = 192 << 10
 )
 
+const (
+	dockerAuthVariable  = "DOCKER_AUTH_CONFIG"
+	bearerTokenVariable = "KUBERNETES_BEARER_TOKEN" //nolint:gosec // The variable's name, not a token.
+)
+
 // variables answers what of a job's variables may stand in a pod spec, which many people can read.
 type variables struct {
 	job    *spec.Job
@@ -35,7 +40,9 @@ type entry struct {
 
 func newVariables(job *spec.Job) *variables {
 	v := &variables{job: job, byKey: index(job.Env)}
-	for _, value := range slices.Concat(job.Masks(), []string{job.Token}) {
+	// These three are credentials whether or not anyone has marked them so.
+	credentials := []string{job.Token, v.byKey[dockerAuthVariable].Value, v.byKey[bearerTokenVariable].Value}
+	for _, value := range slices.Concat(job.Masks(), credentials) {
 		if value = strings.TrimSpace(value); value != "" {
 			v.masked = append(v.masked, value)
 		}
@@ -156,9 +163,9 @@ func (b *builder) envVar(e entry) corev1.EnvVar {
 	if !e.hidden {
 		return corev1.EnvVar{Name: e.key, Value: literal(e.value)}
 	}
-	key := e.key
+	key := "env." + e.key
 	for n := 2; b.secretData[key] != nil && string(b.secretData[key]) != e.value; n++ {
-		key = fmt.Sprintf("%s.%d", e.key, n)
+		key = fmt.Sprintf("env%d.%s", n, e.key)
 	}
 	b.secretData[key] = []byte(e.value)
 	return corev1.EnvVar{Name: e.key, ValueFrom: &corev1.EnvVarSource{SecretKeyRef: &corev1.SecretKeySelector{

@@ -11,7 +11,6 @@ import (
 
 	"gitlab.com/gitlab-org/gitlab-runner/helpers/dns"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
@@ -41,9 +40,14 @@ func Layout(job *spec.Job) driver.Layout {
 	}
 }
 
-// volumes returns the pod's volumes, and the mounts that every container gets.
+// volumes returns the pod's volumes, and the mounts that every container gets. JSON patches count
+// on the order.
 func (b *builder) volumes() ([]corev1.Volume, []corev1.VolumeMount) {
-	configured := slices.Concat(b.localVolumes(), b.objectVolumes(), b.remoteVolumes())
+	c := b.k.Volumes
+	configured := slices.Concat(
+		each(c.HostPath, b.hostPathVolume), each(c.Secret, b.secretVolume), each(c.PVC, b.claimVolume),
+		each(c.ConfigMap, b.configMapVolume), each(c.EmptyDir, b.emptyDirVolume), each(c.CSI, b.csiVolume), each(c.NFS, b.nfsVolume),
+	)
 	holdsBuilds := func(v configuredVolume) bool { return path.Clean(v.mount.MountPath) == b.job.BuildsDir }
 	own := []corev1.Volume{scratch(scriptsVolume), scratch(logsVolume)}
 	var ownMounts []corev1.VolumeMount
@@ -97,78 +101,63 @@ func (b *builder) mount(name, mountPath, subPath string, readOnly bool, propagat
 	}
 }
 
-// localVolumes lists what lies on the node. A host path is never expanded: a job would choose it.
-func (b *builder) localVolumes() []configuredVolume {
-	var list []configuredVolume
-	for _, v := range b.k.Volumes.HostPath {
-		list = append(list, configuredVolume{
-			corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: cmp.Or(v.HostPath, v.MountPath)}},
-			b.mount(v.Name, v.MountPath, v.SubPath, v.ReadOnly, v.MountPropagation),
-		})
+// hostPathVolume never expands the path on the node: a job would get to choose it.
+func (b *builder) hostPathVolume(v common.KubernetesHostPath) configuredVolume {
+	return configuredVolume{
+		corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: cmp.Or(v.HostPath, v.MountPath)}},
+		b.mount(v.Name, v.MountPath, v.SubPath, v.ReadOnly, v.MountPropagation),
 	}
-	for _, v := range b.k.Volumes.EmptyDir {
-		list = append(list, configuredVolume{
-			corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMedium(v.Medium), SizeLimit: b.sizeLimit(v)}},
-			b.mount(v.Name, v.MountPath, v.SubPath, false, v.MountPropagation),
-		})
-	}
-	return list
 }
 
-func (b *builder) sizeLimit(v common.KubernetesEmptyDir) *resource.Quantity {
-	text := strings.TrimSpace(v.SizeLimit)
-	if text == "" {
-		return nil
+func (b *builder) secretVolume(v common.KubernetesSecret) configuredVolume {
+	return configuredVolume{
+		corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: v.Name, Items: items(v.Items)}},
+		b.mount(v.Name, v.MountPath, v.SubPath, v.ReadOnly, nil),
 	}
-	return new(b.configuredQuantity("size_limit of volume "+v.Name, text))
 }
 
-func (b *builder) objectVolumes() []configuredVolume {
-	var list []configuredVolume
-	for _, v := range b.k.Volumes.Secret {
-		list = append(list, configuredVolume{
-			corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: v.Name, Items: items(v.Items)}},
-			b.mount(v.Name, v.MountPath, v.SubPath, v.ReadOnly, nil),
-		})
+func (b *builder) claimVolume(v common.KubernetesPVC) configuredVolume {
+	claim := b.vars.expand(v.Name)
+	return configuredVolume{
+		corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim}},
+		b.mount(claim, v.MountPath, v.SubPath, v.ReadOnly, v.MountPropagation),
 	}
-	for _, v := range b.k.Volumes.ConfigMap {
-		name := corev1.LocalObjectReference{Name: v.Name}
-		list = append(list, configuredVolume{
-			corev1.VolumeSource{ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: name, Items: items(v.Items)}},
-			b.mount(v.Name, v.MountPath, v.SubPath, v.ReadOnly, nil),
-		})
+}
+
+func (b *builder) configMapVolume(v common.KubernetesConfigMap) configuredVolume {
+	name := corev1.LocalObjectReference{Name: v.Name}
+	return configuredVolume{
+		corev1.VolumeSource{ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: name, Items: items(v.Items)}},
+		b.mount(v.Name, v.MountPath, v.SubPath, v.ReadOnly, nil),
 	}
-	return list
+}
+
+func (b *builder) emptyDirVolume(v common.KubernetesEmptyDir) configuredVolume {
+	source := &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMedium(v.Medium)}
+	if limit := strings.TrimSpace(v.SizeLimit); limit != "" {
+		source.SizeLimit = new(b.configuredQuantity("size_limit of volume "+v.Name, limit))
+	}
+	return configuredVolume{corev1.VolumeSource{EmptyDir: source}, b.mount(v.Name, v.MountPath, v.SubPath, false, v.MountPropagation)}
+}
+
+func (b *builder) csiVolume(v common.KubernetesCSI) configuredVolume {
+	return configuredVolume{
+		corev1.VolumeSource{CSI: &corev1.CSIVolumeSource{
+			Driver: v.Driver, FSType: nilIfEmpty(&v.FSType), ReadOnly: &v.ReadOnly, VolumeAttributes: v.VolumeAttributes,
+		}},
+		b.mount(v.Name, v.MountPath, v.SubPath, v.ReadOnly, nil),
+	}
+}
+
+func (b *builder) nfsVolume(v common.KubernetesNFS) configuredVolume {
+	return configuredVolume{
+		corev1.VolumeSource{NFS: &corev1.NFSVolumeSource{Server: v.Server, Path: v.Path, ReadOnly: v.ReadOnly}},
+		b.mount(v.Name, v.MountPath, v.SubPath, v.ReadOnly, nil),
+	}
 }
 
 func items(paths map[string]string) []corev1.KeyToPath {
 	return each(slices.Sorted(maps.Keys(paths)), func(key string) corev1.KeyToPath {
 		return corev1.KeyToPath{Key: key, Path: paths[key]}
 	})
-}
-
-func (b *builder) remoteVolumes() []configuredVolume {
-	var list []configuredVolume
-	for _, v := range b.k.Volumes.PVC {
-		claim := b.vars.expand(v.Name)
-		list = append(list, configuredVolume{
-			corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim}},
-			b.mount(claim, v.MountPath, v.SubPath, v.ReadOnly, v.MountPropagation),
-		})
-	}
-	for _, v := range b.k.Volumes.CSI {
-		list = append(list, configuredVolume{
-			corev1.VolumeSource{CSI: &corev1.CSIVolumeSource{
-				Driver: v.Driver, FSType: nilIfEmpty(&v.FSType), ReadOnly: &v.ReadOnly, VolumeAttributes: v.VolumeAttributes,
-			}},
-			b.mount(v.Name, v.MountPath, v.SubPath, v.ReadOnly, nil),
-		})
-	}
-	for _, v := range b.k.Volumes.NFS {
-		list = append(list, configuredVolume{
-			corev1.VolumeSource{NFS: &corev1.NFSVolumeSource{Server: v.Server, Path: v.Path, ReadOnly: v.ReadOnly}},
-			b.mount(v.Name, v.MountPath, v.SubPath, v.ReadOnly, nil),
-		})
-	}
-	return list
 }
