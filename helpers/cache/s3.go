@@ -113,7 +113,7 @@ func s3Endpoint(config common.CacheS3Config) (*url.URL, error) {
 	address := config.ServerAddress
 	switch {
 	case address == "":
-		return nil, nil //nolint:nilnil // AWS needs no endpoint.
+		return nil, nil // AWS needs no endpoint.
 	case strings.Contains(address, "://"):
 	case config.Insecure:
 		address = "http://" + address

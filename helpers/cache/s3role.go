@@ -140,7 +140,7 @@ func sessionPolicy(bucket gocloud.S3Bucket, g grant) string {
 	if bucket.KMSKey != "" {
 		statements = append(statements, statement{"Allow", []string{"kms:Decrypt", "kms:GenerateDataKey"}, kmsResource(bucket)})
 	}
-	policy, _ := json.Marshal(map[string]any{"Version": "2012-10-17", "Statement": statements}) //nolint:errchkjson // Strings always encode.
+	policy, _ := json.Marshal(map[string]any{"Version": "2012-10-17", "Statement": statements}) // Strings always encode.
 	return string(policy)
 }
 

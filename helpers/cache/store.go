@@ -53,7 +53,7 @@ type Store struct {
 func NewStore(runner *common.RunnerConfig, metrics *Metrics) (*Store, error) {
 	config := runner.Cache
 	if config.Type == "" {
-		return nil, nil //nolint:nilnil // A nil Store is the usable absence of a remote cache.
+		return nil, nil // A nil Store is the usable absence of a remote cache.
 	}
 	if metrics == nil {
 		metrics = NewMetrics(nil)

@@ -17,7 +17,7 @@ const maxAnswer = 4 << 20
 // vaultClient serves upstream's auth methods and engines. Unlike upstream's client it stops when the job
 // does, reads each path once, and never sends the manager's own VAULT_TOKEN.
 type vaultClient struct {
-	ctx              context.Context //nolint:containedctx // vault.Client's methods take none.
+	ctx              context.Context // vault.Client's methods take none.
 	api              *api.Client
 	closeConnections func()
 

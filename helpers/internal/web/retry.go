@@ -1,0 +1,99 @@
+package web
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/gitlabrunner/gitlab-runner/helpers/internal/console"
+)
+
+const (
+	// overloadTries is how often a server that is overloaded or restarting is tried, at least. With the
+	// default wait that spans two minutes.
+	overloadTries = 8
+
+	longestBackoff    = time.Minute
+	longestServerWait = 5 * time.Minute
+)
+
+// Retry says how a transfer is repeated.
+type Retry struct {
+	Retries int           // after the first try
+	Wait    time.Duration // before the first retry; it then doubles
+
+	// Patient adds tries while the server is overloaded or restarting, for a transfer that the job needs.
+	Patient bool
+}
+
+type finalError struct{ error }
+
+func (f finalError) Unwrap() error { return f.error }
+
+// Final marks err as one that another try would meet again.
+func Final(err error) error { return finalError{err} }
+
+// Run calls try, counting from 0, until it succeeds or no more tries are due, and returns its last error.
+func (r Retry) Run(ctx context.Context, out console.Console, what string, try func(attempt int) error) error {
+	for attempt := 0; ; attempt++ {
+		err := try(attempt)
+		if err == nil || ctx.Err() != nil {
+			return err
+		}
+		wait, again := r.next(attempt, err, time.Now())
+		if !again {
+			return err
+		}
+		out.Warnf("%s... %v. Retrying in %s", what, err, wait)
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(wait):
+		}
+	}
+}
+
+// next decides whether the failed attempt is followed by another, and how soon.
+func (r Retry) next(attempt int, err error, now time.Time) (time.Duration, bool) {
+	_, final := errors.AsType[finalError](err)
+	_, local := errors.AsType[*fs.PathError](err)
+	if final || local {
+		return 0, false
+	}
+
+	retries, wait := r.Retries, min(r.Wait<<min(attempt, overloadTries), longestBackoff)
+	status, answered := errors.AsType[*StatusError](err)
+	if !answered {
+		return wait, attempt < retries
+	}
+	switch status.Code {
+	case http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
+		if r.Patient && retries > 0 {
+			retries = max(retries, overloadTries-1)
+		}
+	case http.StatusRequestTimeout:
+	default:
+		if status.Code < http.StatusInternalServerError {
+			return 0, false
+		}
+	}
+	if asked := serverWait(status.Header, now); asked > 0 {
+		wait = min(asked, longestServerWait)
+	}
+	return wait, attempt < retries
+}
+
+func serverWait(header http.Header, now time.Time) time.Duration {
+	if seconds, err := strconv.ParseInt(header.Get("Retry-After"), 10, 32); err == nil {
+		return time.Duration(seconds) * time.Second
+	}
+	for _, name := range []string{"Retry-After", "RateLimit-ResetTime"} {
+		if at, err := http.ParseTime(header.Get(name)); err == nil {
+			return at.Sub(now).Round(time.Second)
+		}
+	}
+	return 0
+}
