@@ -23,6 +23,7 @@ func (s *script) downloadArtifacts() {
 		s.noticef("Downloading artifacts for %s (%d)...", dependency.Name, dependency.ID)
 		s.callHelper(s.artifactCall("artifacts-downloader", dependency.ID, dependency.Token))
 	}
+	s.handOver()
 }
 
 func (s *script) uploadArtifacts(succeeded bool) {

@@ -56,11 +56,13 @@ func (s *script) getSources() error {
 			return err
 		}
 		sources{s, git, r}.write()
-		return nil
 	}
-	s.ensureDir(s.Job.ProjectDir)
-	s.noticef("Skipping Git checkout")
-	s.noticef("Skipping Git submodules setup")
+	if !git.usesRepository() {
+		s.ensureDir(s.Job.ProjectDir)
+		s.noticef("Skipping Git checkout")
+		s.noticef("Skipping Git submodules setup")
+	}
+	s.handOver()
 	return nil
 }
 

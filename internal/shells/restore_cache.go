@@ -30,6 +30,7 @@ func (s *script) restoreCaches(ctx context.Context) error {
 			s.noticef("Not downloading cache %s due to policy", primaryKey(s.Job, cache))
 		}
 	}
+	s.handOver()
 	return nil
 }
 

@@ -28,8 +28,7 @@ type script struct {
 // begin writes what every stage starts with.
 func (s *script) begin() {
 	s.text.WriteString(prelude)
-	if !InBuildContainer(s.stage) {
-		// The build container may run under any UID, and must be able to change what the helper made.
+	if !InBuildContainer(s.stage) && !s.handsOver() {
 		s.code("umask 0000")
 	}
 	if s.Job.DebugTrace() {
