@@ -21,6 +21,8 @@ import (
 func commands(app *app) []*cobra.Command {
 	return []*cobra.Command{
 		newListCommand(app),
+		newDoctorCommand(app),
+		newRenderCommand(app),
 	}
 }
 

@@ -1,0 +1,91 @@
+// Package doctor shows what a config would do in a cluster, and what would stand in its way, before a
+// job finds out. It changes nothing.
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
+	"github.com/gitlabrunner/gitlab-runner/internal/network"
+)
+
+// Limits on all the checks of one runner against each of the two servers.
+const (
+	gitLabTimeout  = 20 * time.Second
+	clusterTimeout = time.Minute
+)
+
+// Options says who would run the runner.
+type Options struct {
+	SystemID string
+	// OwnNamespace is that of the manager's pod, and empty outside one.
+	OwnNamespace string
+	Network      network.Options
+}
+
+// Examine checks a runner against its GitLab and its cluster, with the credentials that `run` would use.
+func Examine(ctx context.Context, runner *common.RunnerConfig, opts Options) Report {
+	report := append(Report{checkToken(ctx, runner, opts)}, checkCluster(ctx, runner, opts)...)
+	for i := range report {
+		report[i].Runner = cmp.Or(runner.Name, runner.ShortToken(), "(unnamed)")
+	}
+	return report
+}
+
+func checkToken(ctx context.Context, runner *common.RunnerConfig, opts Options) Check {
+	const name, register = "token", "create a runner in GitLab, and give its token to `gitlab-runner register`"
+	if runner.Token == "" {
+		return fault(name, "the entry has no token", register)
+	}
+	client, err := network.New(runner, opts.SystemID, opts.Network)
+	if err != nil {
+		return fault(name, err.Error(), "correct url and the tls-*-file keys")
+	}
+	ctx, cancel := context.WithTimeout(ctx, gitLabTimeout)
+	defer cancel()
+
+	identity, err := client.Verify(ctx)
+	switch {
+	case errors.Is(err, network.ErrForbidden):
+		return fault(name, "GitLab refuses the token "+runner.ShortToken()+": it has expired, or its runner was deleted", register)
+	case err != nil:
+		return fault(name, "cannot ask GitLab: "+err.Error(), "check url, the proxy variables and, for a private CA, tls-ca-file")
+	case !identity.ExpiresAt.IsZero():
+		return passed(name, "GitLab accepts the token %s, which expires at %s", runner.ShortToken(), identity.ExpiresAt.Format(time.RFC3339))
+	}
+	return passed(name, "GitLab accepts the token %s", runner.ShortToken())
+}
+
+func checkCluster(ctx context.Context, runner *common.RunnerConfig, opts Options) []Check {
+	const name, mend = "cluster", "run doctor where the runner runs, or check KUBECONFIG and the keys host, context and bearer_token"
+	client, err := cluster.Connect(&runner.Kubernetes)
+	if err != nil {
+		return []Check{fault(name, err.Error(), mend)}
+	}
+	ctx, cancel := context.WithTimeout(ctx, clusterTimeout)
+	defer cancel()
+
+	permissions, err := checkPermissions(ctx, client.Can, runner, opts.OwnNamespace)
+	if err != nil {
+		return []Check{fault(name, err.Error(), mend)}
+	}
+	checks := append([]Check{passed(name, "%s answers", client.Config.Host)}, permissions...)
+	return append(checks, checkPods(ctx, client, runner, opts.SystemID)...)
+}
+
+func passed(name, format string, args ...any) Check {
+	return Check{Name: name, Status: OK, Message: fmt.Sprintf(format, args...)}
+}
+
+func warning(name, message, mend string) Check {
+	return Check{Name: name, Status: Warning, Message: message, Mend: mend}
+}
+
+func fault(name, message, mend string) Check {
+	return Check{Name: name, Status: Fault, Message: message, Mend: mend}
+}
