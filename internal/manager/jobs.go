@@ -1,0 +1,159 @@
+package manager
+
+import (
+	"context"
+	"net/url"
+	"runtime/debug"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/gitlabrunner/gitlab-runner/internal/spec"
+)
+
+// failJobTimeout bounds the report on a job that could not report for itself.
+const failJobTimeout = 2 * time.Minute
+
+// activeJob is what the manager knows of a job that it runs.
+type activeJob struct {
+	session    session
+	assignment spec.Assignment
+	log        logrus.FieldLogger
+
+	// The manager's lock guards these.
+	stage      string
+	stageBegan time.Time
+}
+
+// admit gives a new job its concurrency IDs and its slot. The caller is inside update.
+func (m *manager) admit(r *runner, s session, a *spec.Assignment) *activeJob {
+	a.ConcurrentID, a.ProjectConcurrentID = concurrencyIDs(r.jobs, a.Payload.Info.ProjectID)
+	job := m.enter(r, s, *a)
+	job.log.WithField("repo_url", projectURL(a.Payload)).Info("Checking for jobs... received")
+	m.metrics.jobReceived(s.config(), a.Payload.Info, m.clock.Now())
+	m.countTaken()
+	return job
+}
+
+func (m *manager) countTaken() {
+	if m.taken++; m.taken == m.maxJobs {
+		m.drain()
+	}
+}
+
+// adopt runs a job that another manager began. It counts like any other, but no limit turns it away: it is
+// running already.
+func (m *manager) adopt(r *runner, w work) {
+	var job *activeJob
+	m.update(func() { job = m.enter(r, r.session, w.assignment) })
+	go m.execute(r, job, func() {}, w.run)
+}
+
+func (m *manager) enter(r *runner, s session, a spec.Assignment) *activeJob {
+	log := m.logOf(s.config()).WithFields(logrus.Fields{"job": a.Payload.ID, "project": a.Payload.Info.ProjectID})
+	job := &activeJob{session: s, assignment: a, log: log}
+	r.jobs = append(r.jobs, job)
+	r.executor.setJobs(len(r.jobs))
+	return job
+}
+
+// concurrencyIDs returns the lowest numbers that none of a runner's jobs has, and none of those of one project.
+func concurrencyIDs(jobs []*activeJob, project int64) (inRunner, inProject int) {
+	runnerIDs, projectIDs := map[int]bool{}, map[int]bool{}
+	for _, job := range jobs {
+		runnerIDs[job.assignment.ConcurrentID] = true
+		if job.assignment.Payload.Info.ProjectID == project {
+			projectIDs[job.assignment.ProjectConcurrentID] = true
+		}
+	}
+	for runnerIDs[inRunner] {
+		inRunner++
+	}
+	for projectIDs[inProject] {
+		inProject++
+	}
+	return inRunner, inProject
+}
+
+// execute runs a job that has been entered, and frees its slot.
+func (m *manager) execute(r *runner, job *activeJob, placed func(), run func(context.Context, progress) outcome) {
+	result := m.contain(job, func() outcome {
+		return run(m.jobsCtx, progress{placed: placed, stage: func(name string) { m.setStage(job, name) }})
+	})
+	m.setStage(job, "")
+	took := m.clock.Since(job.assignment.Received)
+	log := job.log.WithField("duration_s", took.Round(time.Millisecond).Seconds())
+	switch {
+	case result.handedOver:
+		log.Info("Another manager has taken the job over")
+	case result.failure != nil:
+		log.WithField("failure_reason", result.failure.Reason).Warn("Job failed: " + result.failure.Message)
+	default:
+		log.Info("Job succeeded")
+	}
+	if !result.handedOver {
+		m.metrics.jobEnded(job.session.config(), result.failure, took)
+	}
+	m.update(func() {
+		r.jobs = slices.DeleteFunc(r.jobs, func(other *activeJob) bool { return other == job })
+		r.executor.setJobs(len(r.jobs))
+		m.lastJob = m.clock.Now()
+	})
+}
+
+// contain keeps a panic to the job that met it.
+func (m *manager) contain(job *activeJob, run func() outcome) (result outcome) {
+	defer func() {
+		cause := recover()
+		if cause == nil {
+			return
+		}
+		job.log.WithField("stack", string(debug.Stack())).Errorf("The job met a bug in the runner: %v", cause)
+		// The panic's value stays out of the job's log, where nothing would mask it.
+		result.failure = spec.Fail(spec.SystemFailure, "the job met a bug in the runner; the runner's own log has the details")
+		m.failJob(job.session, job.log, job.assignment.Payload.ID, job.assignment.Payload.Token, result.failure.Message)
+	}()
+	return run()
+}
+
+func (m *manager) failJob(s session, log logrus.FieldLogger, id int64, token, message string) {
+	ctx, cancel := context.WithTimeout(context.Background(), failJobTimeout)
+	defer cancel()
+	if err := s.FailJob(ctx, id, token, message); err != nil {
+		log.WithError(err).Error("Could not tell GitLab that the job failed")
+	}
+}
+
+func (m *manager) setStage(job *activeJob, name string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	now := m.clock.Now()
+	if job.stage != "" {
+		m.metrics.stageEnded(job.session.config(), job.stage, now.Sub(job.stageBegan))
+	}
+	job.stage, job.stageBegan = name, now
+}
+
+// status names where a job is, in the words of upstream's metrics. The caller holds the lock.
+func (j *activeJob) status() (state, stage, executorStage string) {
+	switch j.stage {
+	case "", "resolve_secrets", "prepare_executor":
+		return "pending", j.stage, "prepare"
+	}
+	return "running", j.stage, "run"
+}
+
+// projectURL is the project's page: its clone address without the job's token.
+func projectURL(p *spec.Payload) string {
+	repo, err := url.Parse(p.Git.RepoURL)
+	if err != nil {
+		return ""
+	}
+	page := url.URL{Scheme: repo.Scheme, Host: repo.Host, Path: strings.TrimSuffix(repo.Path, ".git")}
+	return page.String()
+}
+
+func jobURL(p *spec.Payload) string { return projectURL(p) + "/-/jobs/" + strconv.FormatInt(p.ID, 10) }

@@ -1,0 +1,171 @@
+// Package manager takes jobs from GitLab for every runner of a config, within its limits, until it is told
+// to stop. It reloads the config, rotates tokens, and serves metrics and health checks.
+package manager
+
+import (
+	"context"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	"k8s.io/utils/clock"
+
+	"github.com/gitlabrunner/gitlab-runner/common"
+)
+
+// state is where the process is in its life. The names are those of upstream's metric.
+type state string
+
+const (
+	starting state = "starting"
+	running  state = "running"
+	draining state = "graceful-shutdown"
+	aborting state = "forceful-shutdown"
+)
+
+type manager struct {
+	platform platform
+	systemID string
+	log      logrus.FieldLogger
+	clock    clock.Clock
+	metrics  *metrics
+	// maxJobs is how many jobs to take before draining, and idleLimit how long to wait for one. Zero is no end.
+	maxJobs   int
+	idleLimit time.Duration
+
+	// jobsCtx ends when running jobs must be aborted.
+	jobsCtx   context.Context
+	abortJobs context.CancelFunc
+
+	// applying lets one config be taken up at a time. It is taken before mu.
+	applying sync.Mutex
+
+	// mu guards what follows, and the changing fields of every runner, request and job. Whoever changes
+	// them does it through update, so that await sees it.
+	mu      sync.Mutex
+	changed chan struct{}
+	state   state
+	config  *common.Config
+	// rotated maps each token that this process traded in to its successor.
+	rotated map[string]issuedToken
+	// runners includes those that have left the config and still have jobs.
+	runners []*runner
+	// queue holds the runners that wait for one of the `concurrent` slots, in the order that they came.
+	queue   []*runner
+	taken   int
+	lastJob time.Time
+}
+
+func newManager(p platform, systemID string, log logrus.FieldLogger, clk clock.Clock, metrics *metrics) *manager {
+	m := &manager{
+		platform: p, systemID: systemID, log: log, clock: clk, metrics: metrics,
+		changed: make(chan struct{}), state: starting, config: &common.Config{},
+		rotated: map[string]issuedToken{}, lastJob: clk.Now(),
+	}
+	m.jobsCtx, m.abortJobs = context.WithCancel(context.Background())
+	return m
+}
+
+// run follows the signals, and the file if there is one, until the last runner has stopped. The first config
+// has been applied, and had the digest given.
+func (m *manager) run(ctx context.Context, signals <-chan os.Signal, file configFile, digest string) error {
+	upkeep, stopUpkeep := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopUpkeep()
+	var tasks sync.WaitGroup
+	tasks.Go(func() {
+		m.until(upkeep, m.stopping)
+		stopUpkeep()
+	})
+	hangup := make(chan struct{}, 1)
+	if file != nil {
+		tasks.Go(func() { m.watchConfig(upkeep, file, digest, hangup) })
+		tasks.Go(func() { m.rotateTokens(upkeep, file) })
+	}
+	if m.idleLimit > 0 {
+		tasks.Go(func() { m.drainWhenIdle(upkeep) })
+	}
+	if err := m.supervise(ctx, signals, hangup); err != nil {
+		return err
+	}
+	tasks.Wait()
+	return nil
+}
+
+// update makes a change under the lock, and has every await look again.
+func (m *manager) update(change func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	change()
+	close(m.changed)
+	m.changed = make(chan struct{})
+}
+
+// view reads under the lock.
+func (m *manager) view(read func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	read()
+}
+
+// await blocks until ready, which runs under the lock, says yes; or returns false when ctx ends. It asks
+// again after each update, and at the time that ready gives, if that is not zero.
+func (m *manager) await(ctx context.Context, ready func(now time.Time) (yes bool, again time.Time)) bool {
+	for ctx.Err() == nil {
+		m.mu.Lock()
+		yes, again := ready(m.clock.Now())
+		changed := m.changed
+		m.mu.Unlock()
+		if yes {
+			return true
+		}
+		m.pause(ctx, changed, again)
+	}
+	return false
+}
+
+func (m *manager) pause(ctx context.Context, changed <-chan struct{}, until time.Time) {
+	var alarm <-chan time.Time
+	if !until.IsZero() {
+		timer := m.clock.NewTimer(until.Sub(m.clock.Now()))
+		defer timer.Stop()
+		alarm = timer.C()
+	}
+	select {
+	case <-ctx.Done():
+	case <-changed:
+	case <-alarm:
+	}
+}
+
+// sleep reports whether ctx outlasted the wait.
+func (m *manager) sleep(ctx context.Context, d time.Duration) bool {
+	m.pause(ctx, nil, m.clock.Now().Add(d))
+	return ctx.Err() == nil
+}
+
+// until is await for a condition that time alone does not change.
+func (m *manager) until(ctx context.Context, condition func() bool) bool {
+	return m.await(ctx, func(time.Time) (bool, time.Time) { return condition(), time.Time{} })
+}
+
+// stopping reports whether a drain or an abort has begun. The caller holds mu.
+func (m *manager) stopping() bool { return m.state == draining || m.state == aborting }
+
+// drain stops asking for jobs and lets the running ones finish. The caller is inside update.
+func (m *manager) drain() {
+	if m.stopping() {
+		return
+	}
+	m.state = draining
+	for _, r := range m.runners {
+		r.stopAsking()
+	}
+}
+
+// abort also ends the running jobs. The caller is inside update.
+func (m *manager) abort() {
+	m.drain()
+	m.state = aborting
+	m.abortJobs()
+}

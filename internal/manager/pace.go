@@ -1,0 +1,146 @@
+package manager
+
+import (
+	"errors"
+	"time"
+
+	"gitlab.com/gitlab-org/gitlab-runner/helpers/featureflags"
+
+	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/internal/network"
+)
+
+const (
+	// heldAfter is how long an empty answer must take to count as a long poll that GitLab ended. No header
+	// tells it from the answer of a GitLab that does not hold requests.
+	heldAfter = 100 * time.Millisecond
+	// eagerBurst is how many requests a runner may be ahead of check_interval without getting a job.
+	eagerBurst = 4
+	// maxBackoff caps the pause after failed requests, unless check_interval or GitLab asks for more.
+	maxBackoff = 10 * time.Second
+)
+
+// pacing holds the settings by which a runner asks for jobs.
+type pacing struct {
+	interval     time.Duration
+	strict       bool
+	maxRequests  int
+	adaptive     bool
+	refusalLimit int
+	rest         time.Duration
+}
+
+func pacingOf(config *common.Config, runner *common.RunnerConfig) pacing {
+	return pacing{
+		interval:     config.GetCheckInterval(),
+		strict:       runner.StrictCheckInterval,
+		maxRequests:  runner.GetRequestConcurrency(),
+		adaptive:     runnerFlag(runner, featureflags.UseAdaptiveRequestConcurrency),
+		refusalLimit: runner.GetUnhealthyRequestsLimit(),
+		rest:         runner.GetUnhealthyInterval(),
+	}
+}
+
+// pace decides when a runner asks for a job, and how many requests it may have open.
+type pace struct {
+	pacing
+
+	// lastUpdate is the version of the queue in which GitLab last found nothing.
+	lastUpdate string
+	// extra is how many requests beyond one the flow of jobs has earned.
+	extra int
+	// flowing says that the last answer was a job.
+	flowing bool
+	// next is when the next request is due.
+	next time.Time
+	// spent is the time up to which requests have used their allowance of one for each interval.
+	spent time.Time
+	// barred is the end of a wait that the answer to another open request must not shorten.
+	barred             time.Time
+	failures, refusals int
+}
+
+func (p *pace) due() time.Time { return later(p.next, p.barred) }
+
+// window is how many requests may be open.
+func (p *pace) window() int {
+	if !p.adaptive {
+		return p.maxRequests
+	}
+	return min(1+p.extra, p.maxRequests)
+}
+
+// resting reports whether GitLab has refused the token so often that the runner has stopped asking.
+func (p *pace) resting(now time.Time) bool {
+	return p.refusals >= p.refusalLimit && now.Before(p.barred)
+}
+
+// opened notes a request.
+func (p *pace) opened(now time.Time) {
+	if p.flowing && !p.strict {
+		return
+	}
+	p.next = now.Add(p.interval)
+	p.spent = later(p.spent, now).Add(p.interval)
+	if most := now.Add(eagerBurst * p.interval); p.spent.After(most) {
+		p.spent = most
+	}
+}
+
+// gotJob opens up: where one job waited, more may.
+func (p *pace) gotJob(now time.Time) {
+	p.failures, p.refusals, p.lastUpdate, p.spent = 0, 0, "", time.Time{}
+	p.flowing, p.extra = true, min(p.extra+1, p.maxRequests-1)
+	if !p.strict {
+		p.next = now
+	}
+}
+
+// gotNothing asks again at once when that can bring a job or open a long poll: after a long poll, a lost
+// race, or news of the queue.
+func (p *pace) gotNothing(offer network.Offer, opened, now time.Time) {
+	news := offer.LastUpdate != "" && offer.LastUpdate != p.lastUpdate
+	if news {
+		p.lastUpdate = offer.LastUpdate
+	}
+	p.failures, p.refusals, p.flowing = 0, 0, false
+	if !offer.Conflict {
+		p.extra /= 2
+	}
+	p.next = opened.Add(p.interval)
+	if !p.strict && (news || offer.Conflict || now.Sub(opened) >= heldAfter) {
+		p.next = p.spent.Add(-(eagerBurst - 1) * p.interval)
+	}
+}
+
+// failed backs off, for as long as GitLab asks if it does.
+func (p *pace) failed(err error, now time.Time) {
+	wait := min(p.interval<<min(p.failures, 4), max(p.interval, maxBackoff))
+	p.flowing, p.extra = false, 0
+	p.failures++
+	if status, ok := errors.AsType[*network.StatusError](err); ok {
+		wait = max(wait, status.RetryAfter)
+	}
+	if errors.Is(err, network.ErrForbidden) {
+		if p.refusals++; p.refusals >= p.refusalLimit {
+			wait = max(wait, p.rest)
+		}
+	}
+	p.barred = later(p.barred, now.Add(wait))
+}
+
+// reset takes up reloaded settings. It ends a rest, since the reload may have mended the token, but not a
+// wait that GitLab asked for.
+func (p *pace) reset(settings pacing) {
+	if p.refusals > 0 {
+		p.refusals, p.failures, p.barred = 0, 0, time.Time{}
+	}
+	p.pacing, p.next, p.spent = settings, time.Time{}, time.Time{}
+}
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}

@@ -1,0 +1,145 @@
+package manager
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/gitlabrunner/gitlab-runner/internal/network"
+)
+
+// GitLab assigns a job before it answers, so a request that is cut while GitLab works on it loses that job.
+// A request that is no longer wanted therefore stays open until it has reached one of these ages. A long poll
+// that has been silent so long is waiting for the queue to change, and would end with no job.
+const (
+	longPollSettles = 3 * time.Second
+	requestSettles  = 15 * time.Second
+)
+
+// request is one open request for a job.
+type request struct {
+	session    session
+	lastUpdate string
+	opened     time.Time
+	// wanted ends at withdraw.
+	wanted   context.Context
+	withdraw context.CancelFunc
+}
+
+func (q *request) isLongPoll() bool { return q.lastUpdate != "" }
+
+// newRequest enters a request; the caller holds the lock. Unless it may be held, it leaves out the queue's
+// version, so that GitLab answers at once and the slot passes to the next runner.
+func (r *runner) newRequest(now time.Time, mayBeHeld bool) *request {
+	q := &request{session: r.session, opened: now}
+	if mayBeHeld {
+		q.lastUpdate = r.pace.lastUpdate
+	}
+	q.wanted, q.withdraw = context.WithCancel(context.Background())
+	r.requests = append(r.requests, q)
+	r.pace.opened(now)
+	return q
+}
+
+func (r *runner) withdrawRequests() {
+	for _, q := range r.requests {
+		q.withdraw()
+	}
+}
+
+func (r *runner) dropRequest(q *request) {
+	q.withdraw()
+	r.requests = slices.DeleteFunc(r.requests, func(other *request) bool { return other == q })
+}
+
+// send makes the request, and reports whether it was cut short for having been withdrawn.
+func (m *manager) send(q *request) (offer network.Offer, cut bool, err error) {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	settles := requestSettles
+	if q.isLongPoll() {
+		settles = longPollSettles
+	}
+	defer context.AfterFunc(q.wanted, func() {
+		m.pause(ctx, nil, q.opened.Add(settles))
+		cancel()
+	})()
+	offer, err = q.session.RequestJob(ctx, q.lastUpdate)
+	return offer, ctx.Err() != nil && errors.Is(err, context.Canceled), err
+}
+
+// ask makes a request, and runs the job that it brings. The slot passes from the one to the other.
+func (m *manager) ask(r *runner, q *request, release func()) {
+	defer release()
+	offer, cut, err := m.send(q)
+	if unusable, ok := errors.AsType[*network.UnusableJobError](err); ok {
+		m.reject(r, q, unusable)
+		return
+	}
+	var job *activeJob
+	m.update(func() {
+		r.dropRequest(q)
+		switch {
+		case offer.Job != nil:
+			m.noteJob(r)
+			job = m.admit(r, q.session, offer.Job)
+		case cut, q.session != r.session:
+			// What GitLab says of settings that have since changed, a rotated token above all, is no news.
+		case err != nil:
+			m.noteFailure(r, err)
+		default:
+			r.noteContact()
+			r.pace.gotNothing(offer, q.opened, m.clock.Now())
+		}
+	})
+	if job != nil {
+		m.execute(r, job, release, func(ctx context.Context, p progress) outcome {
+			return r.executor.run(ctx, q.session, *offer.Job, p)
+		})
+	}
+}
+
+// reject fails a job that cannot be read, so that its author learns why.
+func (m *manager) reject(r *runner, q *request, job *network.UnusableJobError) {
+	log := m.logOf(q.session.config()).WithField("job", job.ID)
+	log.WithError(job.Cause).Error("Failing a job that cannot be read")
+	m.failJob(q.session, log, job.ID, job.Token, job.Cause.Error())
+	m.update(func() {
+		r.dropRequest(q)
+		m.noteJob(r)
+		m.metrics.jobRejected(q.session.config())
+		m.countTaken()
+	})
+}
+
+func (m *manager) noteJob(r *runner) {
+	if r.pace.flowing && r.pace.window() == r.pace.maxRequests {
+		m.metrics.requestsCapped(r.session.config())
+	}
+	r.noteContact()
+	r.pace.gotJob(m.clock.Now())
+}
+
+func (r *runner) noteContact() {
+	if r.pace.failures > 0 {
+		r.log.Info("GitLab answers requests for jobs again")
+	}
+}
+
+func (m *manager) noteFailure(r *runner, err error) {
+	now := m.clock.Now()
+	r.pace.failed(err, now)
+	log := r.log.WithError(err).WithField("retry_in", r.pace.due().Sub(now).Round(time.Second).String())
+	switch {
+	case !errors.Is(err, network.ErrForbidden):
+		log.Warn("Checking for jobs... failed")
+	case r.pace.resting(now):
+		log.Error("Runner is unhealthy and rests: " + tokenRefused)
+	default:
+		log.Error("Checking for jobs... forbidden: " + tokenRefused)
+	}
+}
+
+const tokenRefused = "GitLab refuses the token, which has expired or been revoked, or is for another GitLab; " +
+	"put a valid token in the config, or register the runner again"

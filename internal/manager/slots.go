@@ -1,0 +1,84 @@
+package manager
+
+import (
+	"context"
+	"slices"
+	"time"
+)
+
+// A job, and a request that may bring one, each fill a slot of `concurrent` and of the runner's `limit`.
+// The functions here that take no context run under the manager's lock.
+
+func (r *runner) slotsUsed() int { return len(r.jobs) + len(r.requests) }
+
+func (m *manager) slotsFree() int {
+	free := m.config.GetConcurrent()
+	for _, r := range m.runners {
+		free -= r.slotsUsed()
+	}
+	return free
+}
+
+// able reports whether nothing but its pace and `concurrent` keeps the runner from asking.
+func (r *runner) able(now time.Time) bool {
+	limit := r.session.config().Limit
+	return !r.retired && r.unfit == nil && !r.pace.resting(now) && (limit <= 0 || r.slotsUsed() < limit)
+}
+
+// wantsSlot says whether the runner would ask now; and if only time is in the way, when it would.
+func (r *runner) wantsSlot(now time.Time) (yes bool, again time.Time) {
+	if due := r.pace.due(); due.After(now) {
+		return false, due
+	}
+	return r.able(now) && len(r.requests) < r.pace.window(), time.Time{}
+}
+
+// takeSlot waits for the runner's turn, and enters a request in its slot. It returns nil if the runner
+// stops wanting one first.
+func (m *manager) takeSlot(ctx context.Context, r *runner) (taken *request) {
+	m.update(func() { m.queue = append(m.queue, r) })
+	leave := func() { m.queue = slices.DeleteFunc(m.queue, func(other *runner) bool { return other == r }) }
+	defer m.update(leave)
+
+	m.await(ctx, func(now time.Time) (bool, time.Time) {
+		if yes, _ := r.wantsSlot(now); !yes {
+			return true, time.Time{}
+		}
+		if short := slices.Index(m.queue, r) + 1 - m.slotsFree(); short > 0 {
+			if len(r.requests) == 0 {
+				m.reclaim(short)
+			}
+			return false, time.Time{}
+		}
+		leave()
+		taken = r.newRequest(now, m.slotsFree() > m.rivals(r, now))
+		return true, time.Time{}
+	})
+	return taken
+}
+
+// rivals counts the other runners that will need a slot to ask in.
+func (m *manager) rivals(r *runner, now time.Time) (n int) {
+	for _, other := range m.runners {
+		if other != r && len(other.requests) == 0 && other.able(now) {
+			n++
+		}
+	}
+	return n
+}
+
+// reclaim sees to it that the n oldest long polls are being withdrawn. They were opened while slots were plenty.
+func (m *manager) reclaim(n int) {
+	var polls []*request
+	for _, r := range m.runners {
+		for _, request := range r.requests {
+			if request.isLongPoll() {
+				polls = append(polls, request)
+			}
+		}
+	}
+	slices.SortStableFunc(polls, func(a, b *request) int { return a.opened.Compare(b.opened) })
+	for _, poll := range polls[:min(n, len(polls))] {
+		poll.withdraw()
+	}
+}
