@@ -155,7 +155,7 @@ func (k *keeper) ask(ctx context.Context, d *appsv1.Deployment) {
 		return
 	}
 	d = d.DeepCopy()
-	if r.released() {
+	if r.Released {
 		setReplicas(d, existingPods(d)-1)
 	} else {
 		metav1.SetMetaDataAnnotation(&d.ObjectMeta, annotationGiveWay, k.clock.Now().UTC().Format(time.RFC3339))

@@ -37,6 +37,11 @@ type identity struct {
 	name, shortToken string
 }
 
+// isKin reports whether d is a pool of our runner, under this token or an earlier one.
+func (me identity) isKin(d *appsv1.Deployment) bool {
+	return d.Labels[labelShortToken] == me.shortToken || me.Runner != "" && readRecord(d).Runner == me.Runner
+}
+
 // survey sorts a namespace's pools by what this manager should do about each.
 type survey struct {
 	// own has this manager's name and is ours to write. It is nil if there is none.
@@ -90,22 +95,22 @@ func (l *lookout) acted(s survey) {
 
 func (l *lookout) survey(pools []appsv1.Deployment, me identity, now time.Time) survey {
 	l.watch(pools, now)
+	predecessor := l.predecessor(pools, me, now)
+	searching := !l.settled && predecessor == ""
 	var s survey
-	// A pool under our own name is the one to carry on with, whatever else is vacant.
-	l.settled = l.settled || !l.introduced && slices.ContainsFunc(pools, func(d appsv1.Deployment) bool { return d.Name == me.name })
 	for i := range pools {
-		d, r := &pools[i], readRecord(&pools[i])
-		kin := d.Labels[labelShortToken] == me.shortToken || me.Runner != "" && r.Runner == me.Runner
-		needed := !l.settled && len(s.inherited) == 0
+		d := &pools[i]
+		kin := me.isKin(d)
+		ours := holderOf(d) == me.Holder || holderOf(d) == predecessor
 		switch {
 		case d.DeletionTimestamp != nil:
-		case d.Name == me.name && l.mayKeep(d, me, now):
+		case d.Name == me.name && ours:
 			s.own = d
 		case d.Name == me.name:
 			s.shared, s.others = d, append(s.others, d)
-		case r.Holder == me.Holder, kin && l.vacant(d, needed, now):
+		case ours, kin && l.vacant(d, successorsLead, now):
 			s.inherited = append(s.inherited, d)
-		case kin && needed && l.mayBeLeaving(d, me, now):
+		case kin && searching && l.mayBeLeaving(d, me, now):
 			s.awaited, s.others = append(s.awaited, d), append(s.others, d)
 		case !kin && l.abandoned(d, now):
 			s.abandoned = append(s.abandoned, d)
@@ -113,10 +118,26 @@ func (l *lookout) survey(pools []appsv1.Deployment, me identity, now time.Time) 
 			s.others = append(s.others, d)
 		}
 	}
-	if len(s.inherited) > 0 {
-		s.awaited = nil
-	}
 	return s
+}
+
+// predecessor returns the holder whose place this manager now takes, if any.
+//
+// A manager takes the pool with its own name at start, which is right after a restart. If that
+// pool's holder was in fact alive it then stands by, so the two never fight.
+func (l *lookout) predecessor(pools []appsv1.Deployment, me identity, now time.Time) string {
+	found := ""
+	for i := range pools {
+		d := &pools[i]
+		switch {
+		case holderOf(d) == me.Holder:
+		case d.Name == me.name && (!l.introduced || !readRecord(d).known() || l.vacant(d, 0, now)):
+			return holderOf(d)
+		case !l.settled && me.isKin(d) && l.vacant(d, 0, now):
+			found = holderOf(d)
+		}
+	}
+	return found
 }
 
 func (l *lookout) watch(pools []appsv1.Deployment, now time.Time) {
@@ -125,7 +146,7 @@ func (l *lookout) watch(pools []appsv1.Deployment, now time.Time) {
 	}
 	sightings := make(map[types.UID]sighting, len(pools))
 	for i := range pools {
-		beat := pools[i].Annotations[annotationHeartbeat] + readRecord(&pools[i]).Holder
+		beat := pools[i].Annotations[annotationHeartbeat] + pools[i].Annotations[annotationRecord]
 		last, seen := l.sightings[pools[i].UID]
 		if !seen || last.beat != beat {
 			last = sighting{beat: beat, since: now, renewed: seen}
@@ -135,22 +156,13 @@ func (l *lookout) watch(pools []appsv1.Deployment, now time.Time) {
 	l.sightings = sightings
 }
 
-// mayKeep judges the pool with our own name. A manager takes it at start, which is right after a
-// restart; if its holder was in fact alive, that one then stands by, so the two never fight.
-func (l *lookout) mayKeep(d *appsv1.Deployment, me identity, now time.Time) bool {
+// vacant reports whether d has had no holder for at least lead.
+func (l *lookout) vacant(d *appsv1.Deployment, lead time.Duration, now time.Time) bool {
 	r := readRecord(d)
-	return !l.introduced || !r.known() || r.Holder == me.Holder || l.vacant(d, true, now)
-}
-
-func (l *lookout) vacant(d *appsv1.Deployment, needed bool, now time.Time) bool {
-	r, lead := readRecord(d), successorsLead
-	if needed {
-		lead = 0
-	}
 	switch {
 	case !r.known():
 		return l.silent(d, upstreamSilenceLimit, now)
-	case r.released():
+	case r.Released:
 		return now.Sub(l.sightings[d.UID].since) >= lead
 	default:
 		return l.silent(d, silenceLimit+lead, now)
@@ -194,8 +206,8 @@ func otherRevision(a, b string) bool {
 // moving is how long that has taken so far.
 func (s survey) sizes(target int, moving time.Duration) (own int, inherited []int) {
 	own = target
-	for _, d := range s.awaited {
-		own = min(own, max(target-replicas(d), 0))
+	if len(s.inherited) == 0 {
+		own = max(target-largest(s.awaited, replicas), 0)
 	}
 	keep := max(target-max(target*rollPercent/100, 1)-readyPods(s.own), 0)
 	if moving >= moveLimit {
@@ -211,11 +223,17 @@ func (s survey) sizes(target int, moving time.Duration) (own int, inherited []in
 
 // ready counts the pause pods that hold room on behalf of this manager.
 func (s survey) ready() int {
-	borrowed := readyPods(s.shared)
-	for _, d := range s.awaited {
-		borrowed = max(borrowed, readyPods(d))
+	return sum(s.held(), readyPods) + max(readyPods(s.shared), largest(s.awaited, readyPods))
+}
+
+// largest returns the highest count that any one manager has among pools.
+func largest(pools []*appsv1.Deployment, count func(*appsv1.Deployment) int) int {
+	most, totals := 0, map[string]int{}
+	for _, d := range pools {
+		totals[holderOf(d)] += count(d)
+		most = max(most, totals[holderOf(d)])
 	}
-	return borrowed + sum(s.held(), readyPods)
+	return most
 }
 
 func sum(pools []*appsv1.Deployment, count func(*appsv1.Deployment) int) int {

@@ -15,7 +15,6 @@ import (
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
-	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/managerpod"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
 )
 
@@ -30,13 +29,13 @@ const (
 
 // keeper brings the cluster in line with demand, one pass at a time. It is not safe for concurrent use.
 type keeper struct {
-	systemID, holder string
-	clock            clock.PassiveClock
-	log              logrus.FieldLogger
-	connect          func(*common.KubernetesConfig) (*cluster.Client, error)
-	demand           *demand
-	metrics          *poolMetrics
-	notices          notices
+	systemID, holder, pod string
+	clock                 clock.PassiveClock
+	log                   logrus.FieldLogger
+	connect               func(*common.KubernetesConfig) (*cluster.Client, error)
+	demand                *demand
+	metrics               *poolMetrics
+	notices               notices
 
 	runner *common.RunnerConfig
 	site   *site
@@ -164,7 +163,7 @@ func (k *keeper) moveTo(ctx context.Context, a address) error {
 
 func (k *keeper) identity() identity {
 	return identity{
-		record:     record{Holder: k.holder, Runner: runnerKey(k.runner), Pod: managerpod.Self().Name},
+		record:     record{Holder: k.holder, Runner: runnerKey(k.runner), Pod: k.pod},
 		name:       deploymentName(k.runner, k.systemID),
 		shortToken: podspec.LabelValue(k.runner.ShortToken()),
 	}

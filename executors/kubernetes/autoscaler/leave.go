@@ -28,7 +28,7 @@ func (k *keeper) leave(ctx context.Context, forGood bool) {
 	err := retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 		pools, err := k.site.list(ctx)
 		for i := range pools {
-			if readRecord(&pools[i]).Holder == k.holder {
+			if r := readRecord(&pools[i]); r.Holder == k.holder && !r.Released {
 				err = errors.Join(err, k.giveUp(ctx, &pools[i], forGood))
 			}
 		}
@@ -44,7 +44,7 @@ func (k *keeper) giveUp(ctx context.Context, d *appsv1.Deployment, forGood bool)
 		return k.remove(ctx, d, "no manager needs them")
 	}
 	mark := k.identity().record
-	mark.Holder, mark.Cooldown = "", k.demand.need().cooldown
+	mark.Released, mark.Cooldown = true, k.demand.need().cooldown
 	if _, err := k.site.save(ctx, d, mark, k.clock.Now()); err != nil {
 		return err
 	}

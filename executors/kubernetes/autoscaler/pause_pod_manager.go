@@ -32,7 +32,7 @@ const rollPercent = 25
 // if it has no pool.
 func Deployment(runner *common.RunnerConfig, systemID string, now time.Time) (*appsv1.Deployment, error) {
 	if !runner.Kubernetes.Autoscaler.Enabled() {
-		return nil, nil //nolint:nilnil // Having no pool is not a fault.
+		return nil, nil
 	}
 	schedule, err := newSchedule(runner.Kubernetes.Autoscaler)
 	if err != nil {
@@ -109,7 +109,7 @@ func withoutReserved(entries map[string]string, setting string, log logrus.Field
 }
 
 func setReplicas(d *appsv1.Deployment, n int) {
-	d.Spec.Replicas = new(int32(capped(n, 0))) //nolint:gosec // capped keeps it in range.
+	d.Spec.Replicas = new(int32(capped(n, 0)))
 }
 
 func replicas(d *appsv1.Deployment) int {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
+	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/managerpod"
 )
 
 const (
@@ -58,6 +59,7 @@ func New(opts Options) *Pool {
 	p.keeper = &keeper{
 		systemID: opts.SystemID,
 		holder:   rand.Text(),
+		pod:      managerpod.Self().Name,
 		clock:    opts.Clock,
 		log:      opts.Log,
 		connect:  cluster.Connect,

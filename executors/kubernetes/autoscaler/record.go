@@ -1,6 +1,7 @@
 package autoscaler
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -30,8 +31,10 @@ const recordFormat = 1
 // record says who keeps a pool, and what a successor should know.
 type record struct {
 	Format int `json:"format"`
-	// Holder is random for each run, since system IDs can repeat. It is empty once the pool is released.
-	Holder string `json:"holder,omitempty"`
+	// Holder is random for each run, since system IDs can repeat.
+	Holder string `json:"holder"`
+	// Released is set once the holder has left the pool for a successor.
+	Released bool `json:"released,omitempty"`
 	// Runner outlasts the rotation of a token. It is empty where the config has no runner ID.
 	Runner string `json:"runner,omitempty"`
 	// Pod is the holder's own pod, if it runs in one.
@@ -48,8 +51,12 @@ func readRecord(d *appsv1.Deployment) record {
 	return r
 }
 
-func (r record) known() bool    { return r.Format == recordFormat }
-func (r record) released() bool { return r.known() && r.Holder == "" }
+func (r record) known() bool { return r.Format == recordFormat }
+
+// holderOf tells managers apart. One has several pools while it moves room between them.
+func holderOf(d *appsv1.Deployment) string {
+	return cmp.Or(readRecord(d).Holder, d.Name)
+}
 
 // stamp writes the record and a heartbeat to d.
 func (r record) stamp(d *appsv1.Deployment, now time.Time) error {

@@ -28,7 +28,7 @@ func Self() types.NamespacedName {
 func self(getenv func(string) string, namespaceFile string) types.NamespacedName {
 	namespace := getenv("POD_NAMESPACE")
 	if namespace == "" {
-		text, err := os.ReadFile(namespaceFile) //nolint:gosec // A fixed path, but for tests.
+		text, err := os.ReadFile(namespaceFile)
 		if err != nil {
 			return types.NamespacedName{}
 		}
@@ -48,7 +48,7 @@ type Workload struct {
 func FindWorkload(ctx context.Context, client *cluster.Client) (*Workload, error) {
 	me := Self()
 	if me.Name == "" {
-		return nil, nil //nolint:nilnil // Running outside a pod is not a fault.
+		return nil, nil
 	}
 	// RBAC: get pods
 	pod, err := client.Core.Pods(me.Namespace).Get(ctx, me.Name, metav1.GetOptions{})
@@ -57,7 +57,7 @@ func FindWorkload(ctx context.Context, client *cluster.Client) (*Workload, error
 	}
 	owner := metav1.GetControllerOf(pod)
 	if owner == nil {
-		return nil, nil //nolint:nilnil // Nor is a bare pod.
+		return nil, nil
 	}
 	reference := metav1.OwnerReference{APIVersion: owner.APIVersion, Kind: owner.Kind, Name: owner.Name, UID: owner.UID}
 	// A ReplicaSet lasts for one revision only. Its name gives its Deployment's, which saves a permission.

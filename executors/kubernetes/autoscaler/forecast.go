@@ -1,0 +1,64 @@
+package autoscaler
+
+import (
+	"context"
+	"time"
+
+	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
+	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
+)
+
+// Forecast returns the pool's size in each minute from start until end, while the runner has a
+// steady number of jobs.
+func Forecast(config *common.KubernetesAutoscalerConfig, jobs int, start, end time.Time) ([]int, error) {
+	schedule, err := newSchedule(config)
+	if err != nil {
+		return nil, err
+	}
+	var sizes []int
+	var c cooldown
+	// The day before shows what idle_time carries over into the first minutes.
+	for t := start.Add(-24 * time.Hour); t.Before(end); t = t.Add(time.Minute) {
+		c = schedule.next(c, jobs, t)
+		if !t.Before(start) {
+			sizes = append(sizes, c.Size)
+		}
+		c = schedule.next(c, jobs, t.Add(time.Minute-time.Nanosecond))
+	}
+	return sizes, nil
+}
+
+// Status is one manager's pool as the cluster has it.
+type Status struct {
+	Name          string
+	Ready, Wanted int
+	// Silence is the time since its last heartbeat.
+	Silence time.Duration
+	// Released is set if its manager has left it for the next.
+	Released bool
+	// Refusal is why its pods are refused, if they are.
+	Refusal string
+}
+
+// Live returns the pools of all of a runner's managers.
+func Live(ctx context.Context, client *cluster.Client, runner *common.RunnerConfig, now time.Time) ([]Status, error) {
+	pools, err := (&site{address: addressOf(&runner.Kubernetes), client: client}).list(ctx)
+	if err != nil {
+		return nil, err
+	}
+	me := identity{record: record{Runner: runnerKey(runner)}, shortToken: podspec.LabelValue(runner.ShortToken())}
+	var statuses []Status
+	for i := range pools {
+		d := &pools[i]
+		if !me.isKin(d) {
+			continue
+		}
+		status := Status{Name: d.Name, Ready: readyPods(d), Wanted: replicas(d), Silence: heartbeatAge(d, now), Released: readRecord(d).Released}
+		for _, finding := range refusal(d) {
+			status.Refusal = finding.Message
+		}
+		statuses = append(statuses, status)
+	}
+	return statuses, nil
+}

@@ -1,0 +1,209 @@
+package autoscaler
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+)
+
+func TestCallsAtRest(t *testing.T) {
+	for name, room := range map[string]int{"a whole pool": 100, "a pool that finds no room": 1} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			w.room = room
+			m := w.start(testRunner(policy{IdleCount: 3}), "a")
+			w.run(time.Minute)
+			for minute := range 25 {
+				w.reset()
+				m.SetJobs(minute)
+				w.run(time.Minute)
+				assert.LessOrEqual(t, w.calls, 10, "minute %d", minute)
+			}
+		})
+	}
+}
+
+func TestARunnerWithNoPoolLooksOnce(t *testing.T) {
+	for _, fault := range []error{nil, apierrors.NewForbidden(appsv1.Resource("deployments"), "", errors.New("cannot list"))} {
+		w := newWorld(t)
+		w.fault = fault
+		m := w.start(testRunner(), "a")
+		m.SetJobs(3)
+		w.run(time.Hour)
+		m.Close(t.Context(), false)
+		assert.Equal(t, 1, w.calls)
+		assert.Empty(t, m.logs.AllEntries())
+	}
+}
+
+func TestPoolIsPutBack(t *testing.T) {
+	runner := testRunner(policy{IdleCount: 3})
+	name := deploymentName(runner, "a")
+	tests := map[string]func(*world, *appsv1.Deployment){
+		"scaled":     func(_ *world, d *appsv1.Deployment) { setReplicas(d, 9) },
+		"edited":     func(_ *world, d *appsv1.Deployment) { d.Spec.Template.Spec.NodeSelector = map[string]string{"a": "b"} },
+		"paused":     func(_ *world, d *appsv1.Deployment) { d.Spec.Paused = true },
+		"unlabelled": func(_ *world, d *appsv1.Deployment) { d.Labels = nil },
+		"replaced":   func(_ *world, d *appsv1.Deployment) { d.Annotations, d.Spec.Selector.MatchLabels = nil, nil },
+		"deleted":    func(w *world, _ *appsv1.Deployment) { delete(w.pools, name) },
+	}
+	for how, edit := range tests {
+		t.Run(how, func(t *testing.T) {
+			w := newWorld(t)
+			w.start(runner, "a")
+			w.run(time.Minute)
+			before := w.pools[name].DeepCopy()
+			edit(w, w.pools[name])
+			w.run(13 * time.Second)
+			require.Contains(t, w.pools, name)
+			assert.Equal(t, before.Spec, w.pools[name].Spec)
+			assert.Equal(t, before.Labels, w.pools[name].Labels)
+		})
+	}
+}
+
+func TestReload(t *testing.T) {
+	w := newWorld(t)
+	m := w.start(testRunner(policy{IdleCount: 4}), "a")
+	w.run(5 * time.Second)
+	version := w.version
+	m.Reconfigure(testRunner(policy{IdleCount: 4}))
+	w.run(5 * time.Second)
+	assert.Equal(t, version, w.version, "nothing changed, so nothing is written")
+
+	broken := testRunner(policy{IdleCount: 4})
+	broken.Kubernetes.MemoryRequest = "much"
+	m.Reconfigure(broken)
+	w.reset()
+	w.run(time.Minute)
+	assert.Equal(t, 1, m.said("Keeping the pause pods as they are"))
+
+	rotated := testRunner(policy{IdleCount: 4})
+	rotated.Token, rotated.ID = "glrt-ZyXwVuTsRqPo", 0
+	m.Reconfigure(rotated)
+	w.run(10 * time.Second)
+	assert.Len(t, w.pools, 1)
+	assert.Contains(t, w.pools, deploymentName(rotated, "a"))
+	assert.Equal(t, [2]int{4, 4}, [2]int{w.least, w.most})
+
+	m.Reconfigure(testRunner())
+	w.run(time.Second)
+	assert.Empty(t, w.pools)
+}
+
+func TestRemoval(t *testing.T) {
+	w, runner := newWorld(t), testRunner(policy{IdleCount: 2})
+	m := w.start(runner, "a")
+	w.run(time.Minute)
+	m.Close(t.Context(), true)
+	w.run(time.Minute)
+	assert.Empty(t, w.pools, "the runner was removed")
+
+	m = w.start(runner, "b")
+	w.run(time.Minute)
+	w.start(testRunner(), "c")
+	w.run(10 * time.Second)
+	m.Close(t.Context(), false)
+	w.run(3 * time.Second)
+	assert.Empty(t, w.pools, "the section was removed in a rollout")
+}
+
+func TestPoolFollowsAJobAtOnce(t *testing.T) {
+	w := newWorld(t)
+	m := w.start(testRunner(policy{ScaleFactor: 2}), "a")
+	w.run(63 * time.Second)
+	assert.Empty(t, w.pools)
+	m.SetJobs(1)
+	w.run(time.Second)
+	assert.Equal(t, sizes{"a": 2}, w.sizes())
+}
+
+func TestGivingWay(t *testing.T) {
+	w, runner := newWorld(t), testRunner(policy{IdleCount: 8})
+	a := w.start(runner, "a")
+	w.run(time.Minute)
+	var steps []int
+	for range 4 {
+		a.GiveWay()
+		w.run(time.Second)
+		a.GiveWay()
+		w.run(time.Second)
+		steps = append(steps, w.sizes()["a"])
+	}
+	assert.Equal(t, []int{7, 5, 1, 0}, steps)
+	w.run(squeezeHold)
+	assert.Equal(t, 8, w.sizes()["a"])
+
+	draining := w.start(runner, "b")
+	w.run(time.Second)
+	draining.Close(t.Context(), false)
+	draining.GiveWay()
+	w.run(12 * time.Second)
+	assert.Equal(t, sizes{"a": 7}, w.sizes(), "a manager with no pods to give asks the others")
+	w.run(squeezeHold)
+	assert.Equal(t, sizes{"a": 8}, w.sizes())
+}
+
+// reserveAll takes every reservation that is to be had now, up to ten.
+func reserveAll(t *testing.T, m *manager) []func() {
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	var releases []func()
+	for range 10 {
+		release, err := m.Reserve(ctx)
+		if err != nil {
+			break
+		}
+		releases = append(releases, release)
+	}
+	return releases
+}
+
+func TestPreemptiveMode(t *testing.T) {
+	w := newWorld(t)
+	w.room = 2
+	m := w.start(testRunner(policy{IdleCount: 3, PreemptiveMode: true}), "a")
+	assert.Empty(t, reserveAll(t, m), "no pause pod runs yet")
+	w.run(5 * time.Second)
+	held := reserveAll(t, m)
+	require.Len(t, held, 2, "a pending pause pod holds no room")
+
+	held[0]()
+	held[0]()
+	assert.Len(t, reserveAll(t, m), 1, "a request that brought no job frees its room once")
+
+	m.SetJobs(1)
+	w.room = 1
+	held[1]()
+	assert.Empty(t, reserveAll(t, m), "the job has taken the room, though no listing shows it yet")
+	w.run(5 * time.Second)
+	assert.Empty(t, reserveAll(t, m))
+
+	granted := make(chan error)
+	go func() {
+		_, err := m.Reserve(t.Context())
+		granted <- err
+	}()
+	w.room = 2
+	w.run(11 * time.Second)
+	require.NoError(t, <-granted)
+}
+
+func TestPreemptiveModeNeverDeadlocks(t *testing.T) {
+	w := newWorld(t)
+	atZero := w.start(testRunner(policy{ScaleFactor: 1, PreemptiveMode: true}), "a")
+	w.run(time.Minute)
+	assert.Len(t, reserveAll(t, atZero), 1)
+
+	w.fault = apierrors.NewForbidden(appsv1.Resource("deployments"), "", errors.New("cannot list"))
+	forbidden := w.start(testRunner(policy{IdleCount: 1, PreemptiveMode: true}), "b")
+	w.run(time.Minute)
+	assert.Len(t, reserveAll(t, forbidden), 10)
+	assert.Equal(t, 1, forbidden.said("cannot list"))
+}
