@@ -20,9 +20,19 @@ import (
 // commands lists every command of the program.
 func commands(app *app) []*cobra.Command {
 	return []*cobra.Command{
+		newRegisterCommand(app),
+		newVerifyCommand(app),
+		newUnregisterCommand(app),
+		newResetTokenCommand(app),
 		newListCommand(app),
+		newLintCommand(app),
 		newDoctorCommand(app),
 		newRenderCommand(app),
+		newArtifactsUploaderCommand(),
+		newArtifactsDownloaderCommand(),
+		newCacheArchiverCommand(),
+		newCacheExtractorCommand(),
+		newHealthCheckCommand(),
 	}
 }
 
