@@ -1,0 +1,103 @@
+.DEFAULT_GOAL := help
+
+# The binary is static, and one setting for all targets lets them share the build cache.
+export CGO_ENABLED := 0
+
+MODULE := github.com/gitlabrunner/gitlab-runner
+VERSION ?= $(shell git describe --tags --dirty 2>/dev/null || echo development)
+REVISION ?= $(shell git rev-parse --short=8 HEAD 2>/dev/null || echo HEAD)
+BRANCH ?= $(shell git rev-parse --abbrev-ref HEAD 2>/dev/null || echo HEAD)
+BUILT ?= $(shell git log -1 --format=%cI 2>/dev/null || echo unknown)
+STAMP = $(addprefix -X $(MODULE)/internal/version.,Version=$(VERSION) Revision=$(REVISION) Branch=$(BRANCH) Built=$(BUILT))
+
+UNIT_PACKAGES = $$(go list ./... | grep -v /ci/e2e)
+SCRIPTS = .ci/run $$(find . -name '*.sh' -not -path './.git/*')
+
+# tool gives the path of a program, which is fetched into the cache folder if this machine lacks it.
+tool = $$(go run ./ci/cmd/tool $(1))
+
+# The cluster needs root. Those who use it call sudo but never prompt, so the password is asked for here.
+ASK_FOR_ROOT = @[ "$$(id -u)" = 0 ] || [ ! -t 0 ] || ! command -v sudo >/dev/null || \
+	sudo -p "The test cluster needs root. Password for %u: " true || true
+
+# RUNNER and HELPER put other binaries under test.
+UNDER_TEST = $(if $(RUNNER),E2E_RUNNER=$(abspath $(RUNNER))) $(if $(HELPER),E2E_HELPER=$(abspath $(HELPER)))
+
+##@ Start here
+
+.PHONY: help
+help: ## Show this list
+	@awk -F ':.*## ' '/^##@/ {print "\n" substr($$0, 5)} /^[a-z0-9-]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+.PHONY: build
+build: ## Build ./gitlab-runner
+	go build -ldflags '-s -w $(STAMP)' -o gitlab-runner .
+
+.PHONY: demo
+demo: out/demo ## Run a job in a real pod on a throw-away cluster
+	$(ASK_FOR_ROOT)
+	@$(UNDER_TEST) exec out/demo
+
+.PHONY: test
+test: ## Run the unit tests, then the end-to-end tests on a throw-away cluster
+	@$(MAKE) --no-print-directory --keep-going --jobs=1 unit e2e
+
+##@ Develop
+
+.PHONY: unit
+unit: ## Run the unit tests
+	@echo "==> Running the unit tests; compiling them for the first time takes a few minutes"
+	@busybox=$(call tool,busybox); PATH="$$PATH$${busybox:+:$${busybox%/*}}" go test $(UNIT_PACKAGES)
+
+.PHONY: e2e
+e2e: ## Run the end-to-end tests; RUN=regexp picks some
+	$(ASK_FOR_ROOT)
+	@echo "==> Running the end-to-end tests"
+	@$(UNDER_TEST) go test -count=1 -v -timeout 60m -parallel 8 -run '$(RUN)' ./ci/e2e
+
+.PHONY: lint
+lint: ## Run golangci-lint, go vet and shellcheck
+	$(call tool,golangci-lint) run ./...
+	go vet ./...
+	test -z "$$(gofmt -l ci | tee /dev/stderr)"
+	$(call tool,shellcheck) $(SCRIPTS)
+
+.PHONY: fmt
+fmt: ## Format the code
+	$(call tool,golangci-lint) fmt ./...
+
+.PHONY: generate
+generate: ## Rewrite the generated files
+	go generate ./...
+
+.PHONY: deflake
+deflake: ## Repeat the unit tests, shuffled and under the race detector; PACKAGES=..., ROUNDS=10
+	CGO_ENABLED=1 go test -race -shuffle=on -failfast -count=$(or $(ROUNDS),10) $(or $(PACKAGES),$(UNIT_PACKAGES))
+
+.PHONY: fuzz
+fuzz: ## Run each fuzz test for FUZZTIME=30s
+	@grep -r --include='*_test.go' -Eo '^func Fuzz\w+' . | while IFS=' :' read -r file _ name; do \
+		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(or $(FUZZTIME),30s) "$${file%/*}" || exit; \
+	done
+
+.PHONY: clean
+clean: ## Remove what was built here
+	rm -rf gitlab-runner dist out
+
+##@ Measure (not part of CI)
+
+.PHONY: bench
+bench: out/bench ## Measure the runner, or RUNNER=path, beside a bare pod; ARGS=-h lists the options
+	$(ASK_FOR_ROOT)
+	@$(UNDER_TEST) exec out/bench $(ARGS)
+
+.PHONY: soak
+soak: out/soak ## Run JOBS=200 jobs under random faults; SEED=n repeats a run's choices
+	$(ASK_FOR_ROOT)
+	@$(UNDER_TEST) exec out/soak $(if $(JOBS),-jobs $(JOBS)) $(if $(SEED),-seed $(SEED))
+
+# These are built and then run, because `go run` does not pass a SIGTERM on.
+.PHONY: out/demo out/bench out/soak
+out/demo out/bench out/soak:
+	@echo "==> Compiling $(@F); the first time takes a few minutes"
+	@go build -o $@ ./ci/cmd/$(@F)
