@@ -28,6 +28,7 @@ func commands(app *app) []*cobra.Command {
 		newLintCommand(app),
 		newDoctorCommand(app),
 		newRenderCommand(app),
+		newPoolCommand(app),
 		newArtifactsUploaderCommand(),
 		newArtifactsDownloaderCommand(),
 		newCacheArchiverCommand(),

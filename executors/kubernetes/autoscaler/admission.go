@@ -27,14 +27,23 @@ type Admission struct {
 	JobErr, PauseErr error
 }
 
-// DryRun submits a job's pod and a pause pod without storing them.
+// DryRun submits a job's pod and a pause pod without storing them. It answers as if the default
+// priority class existed, since the runner creates that when it starts.
 func DryRun(ctx context.Context, client *cluster.Client, runner *common.RunnerConfig, systemID string) (*Admission, error) {
 	job, jobErr := podspec.Typical(runner)
 	pool, poolErr := Deployment(runner, systemID, time.Time{})
 	if err := errors.Join(jobErr, poolErr); err != nil {
 		return nil, err
 	}
-	return dryRun(ctx, client, runner.Kubernetes.GetNamespace(), job, pool), nil
+	a := dryRun(ctx, client, runner.Kubernetes.GetNamespace(), job, pool)
+	if a.PauseErr == nil || !strings.Contains(a.PauseErr.Error(), "no PriorityClass with name "+common.DefaultPausePodPriorityClassName+" ") {
+		return a, nil
+	}
+	pool.Spec.Template.Spec.PriorityClassName = ""
+	if a = dryRun(ctx, client, runner.Kubernetes.GetNamespace(), job, pool); a.Pause != nil {
+		a.Pause.Spec.Priority = new(int32(idlePriority))
+	}
+	return a, nil
 }
 
 func dryRun(ctx context.Context, client *cluster.Client, namespace string, job *corev1.Pod, pool *appsv1.Deployment) *Admission {
