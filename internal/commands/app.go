@@ -98,7 +98,7 @@ func (a *app) selectRunner(loaded *config.Loaded, name string) (*common.RunnerCo
 }
 
 // loadForReport is loadConfig for commands whose log is their result, which the file's log_level must
-// not silence: the Helm chart's liveness probe reads what verify says.
+// not silence.
 func (a *app) loadForReport(path string) (*config.Loaded, error) {
 	a.levelPinned = true
 	return a.loadConfig(path)

@@ -11,7 +11,7 @@ import (
 // Each value that it reads is put back in its declared type, which is the form that gets saved.
 func (r *report) decodeTable(s *setting, path string, values table, target reflect.Value) {
 	for _, key := range slices.Sorted(maps.Keys(values)) {
-		at := join(path, key)
+		at := JoinKey(path, key)
 		if child := s.child(key); child != nil {
 			values[key] = r.decode(child, at, values[key], target.FieldByIndex(child.field.Index))
 			r.checkSupported(child.path, at, values[key])
@@ -75,7 +75,7 @@ func (r *report) decodeList(s *setting, path string, value any, target reflect.V
 func (r *report) decodeMap(s *setting, path string, values table, target reflect.Value) {
 	target.Set(reflect.MakeMapWithSize(target.Type(), len(values)))
 	for _, key := range slices.Sorted(maps.Keys(values)) {
-		at := join(path, key)
+		at := JoinKey(path, key)
 		if _, nested := values[key].(table); nested {
 			r.fault(at, "is a table where a value belongs; put a key that has dots in quotes")
 			continue

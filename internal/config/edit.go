@@ -37,7 +37,7 @@ func CanSaveToken(path, token string) error {
 	if _, err := doc.rotatable(token); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	return CheckWritable(path)
+	return checkWritable(path)
 }
 
 // SaveToken replaces a token in every entry that has it.
@@ -58,9 +58,13 @@ func SaveToken(path, oldToken string, token Token) error {
 // RemoveRunners takes out the entries that have one of these tokens.
 func RemoveRunners(path string, tokens ...string) error {
 	return edit(path, func(doc *document) (string, error) {
+		entries, err := doc.runners()
+		if err != nil {
+			return "", err
+		}
 		var kept []table
 		var changes []change
-		for i, entry := range tables(doc.values["runners"]) {
+		for i, entry := range entries {
 			if slices.Contains(tokens, expand(writtenToken(entry))) {
 				changes = append(changes, doc.cut(nth("runners", i))...)
 			} else {
@@ -75,14 +79,30 @@ func RemoveRunners(path string, tokens ...string) error {
 	})
 }
 
+// CanAppend says why AppendRunner would fail on a file. Ask before making a runner in GitLab.
+func CanAppend(path string) error {
+	doc, err := readDocument(path)
+	if err != nil {
+		return err
+	}
+	if _, err := doc.runners(); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return checkWritable(path)
+}
+
 // AppendRunner adds an entry to the end of a file, which it creates if need be.
 func AppendRunner(path string, entry *Entry) error {
 	return edit(path, func(doc *document) (string, error) {
+		entries, err := doc.runners()
+		if err != nil {
+			return "", err
+		}
 		text := doc.text
 		if strings.TrimSpace(text) == "" {
 			text, doc.values["concurrent"] = "concurrent = 1", int64(1)
 		}
-		doc.values["runners"] = append(tables(doc.values["runners"]), entry.values)
+		doc.values["runners"] = append(entries, entry.values)
 		added, err := encode(table{"runners": []table{entry.values}})
 		return strings.TrimRight(text, "\n") + "\n\n" + added, err
 	})
@@ -112,7 +132,7 @@ func edit(path string, mutate func(*document) (string, error)) (err error) {
 	if err != nil {
 		return err
 	}
-	want, err := doc.encode()
+	want, err := encode(doc.values)
 	if err != nil {
 		return err
 	}
@@ -136,7 +156,7 @@ func readDocument(path string) (*document, error) {
 	if err != nil {
 		return nil, err
 	}
-	(&report{places: doc.places}).decodeConfig(doc.values)
+	doc.decodeUnchecked()
 	return doc, nil
 }
 
@@ -145,16 +165,24 @@ func readsAs(text, want string) bool {
 	if err != nil {
 		return false
 	}
-	(&report{places: doc.places}).decodeConfig(doc.values)
-	got, err := doc.encode()
+	doc.decodeUnchecked()
+	got, err := encode(doc.values)
 	return err == nil && got == want
 }
-
-func (d *document) encode() (string, error) { return encode(d.values) }
 
 func encode(values table) (string, error) {
 	data, err := toml.Marshal(values)
 	return string(data), err
+}
+
+// runners refuses a value that an edit of the list would overwrite.
+func (d *document) runners() ([]table, error) {
+	value, written := d.values["runners"]
+	entries := tables(value)
+	if _, isList := asList(value); written && (!isList || slices.ContainsFunc(entries, func(t table) bool { return t == nil })) {
+		return nil, errors.New("runners: is a list of tables; start each with [[runners]], in double brackets")
+	}
+	return entries, nil
 }
 
 func writtenToken(entry table) string {
@@ -178,66 +206,4 @@ func (d *document) rotatable(token string) ([]int, error) {
 		return nil, errors.New("no entry has this runner's token any more")
 	}
 	return found, nil
-}
-
-// A change replaces a span of a document's text.
-type change struct {
-	start, end int
-	text       string
-}
-
-func apply(text string, changes []change) string {
-	slices.SortStableFunc(changes, func(a, b change) int { return a.start - b.start })
-	var result strings.Builder
-	done := 0
-	for _, c := range changes {
-		result.WriteString(text[done:max(done, c.start)] + c.text)
-		done = max(done, c.end)
-	}
-	return result.String() + text[done:]
-}
-
-// setToken writes each key where it stands, or else on a new line below the token.
-func (d *document) setToken(entry int, token Token) []change {
-	at, values := nth("runners", entry), token.values()
-	anchor := d.places[at+".token"]
-	start, end := d.lineAround(anchor)
-	indent := d.text[start:anchor.start]
-
-	var changes []change
-	for _, key := range []string{"token", "token_obtained_at", "token_expires_at"} {
-		tables(d.values["runners"])[entry][key] = values[key]
-		pair, _ := encode(table{key: values[key]}) // Strings and times always encode.
-		pair = strings.TrimSpace(pair)
-		if old, written := d.places[join(at, key)]; written {
-			changes = append(changes, change{old.start, old.end, pair})
-		} else {
-			changes = append(changes, change{end, end, "\n" + indent + pair})
-		}
-	}
-	return changes
-}
-
-// cut removes a table's statements and the comments between them. A comment above its header stays.
-func (d *document) cut(at string) []change {
-	var changes []change
-	inside := false
-	for _, statement := range d.statements {
-		follows := inside
-		if inside = within(statement.path, at); !inside {
-			continue
-		}
-		start, end := d.lineAround(statement)
-		if !follows {
-			changes = append(changes, change{start: start})
-		}
-		changes[len(changes)-1].end = min(end+1, len(d.text))
-	}
-	return changes
-}
-
-// lineAround widens a place to whole lines, without the last line feed.
-func (d *document) lineAround(p place) (start, end int) {
-	rest, _, _ := strings.Cut(d.text[p.end:], "\n")
-	return strings.LastIndexByte(d.text[:p.start], '\n') + 1, p.end + len(rest)
 }

@@ -78,7 +78,7 @@ func (e *Entry) MergeTemplate(path string) ([]Problem, error) {
 	}
 	for _, key := range slices.Sorted(maps.Keys(doc.values)) {
 		if key != "runners" {
-			r.warn(join("", key), "is outside [[runners]], so register does not take it from a template")
+			r.warn(JoinKey("", key), "is outside [[runners]], so register does not take it from a template")
 		}
 	}
 	delete(entries[0], "token")
@@ -103,9 +103,9 @@ func (r *report) fill(s *setting, path string, given, template table) {
 			given[key] = template[key]
 		case s.isMap():
 		case isTable:
-			r.fill(s.child(key), join(path, key), ownTable, templateTable)
+			r.fill(s.child(key), JoinKey(path, key), ownTable, templateTable)
 		case isBlank(own) && !isBlank(template[key]):
-			r.warn(join(path, key), "is taken from the template, which beats a flag or variable that says %v", own)
+			r.warn(JoinKey(path, key), "is taken from the template, which beats a flag or variable that says %v", own)
 			given[key] = template[key]
 		}
 	}

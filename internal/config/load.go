@@ -34,14 +34,31 @@ type Loaded struct {
 // Load reads and checks a file. If the file is missing the error matches fs.ErrNotExist; if it has
 // faults the error is an *Error with all of them.
 func Load(path string) (*Loaded, error) {
-	data, err := readLimited(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%s: %w; create it with `gitlab-runner register`, or name another with --config", path, fs.ErrNotExist)
-	}
+	data, err := readConfig(path)
 	if err != nil {
 		return nil, err
 	}
 	return Parse(path, data)
+}
+
+// LoadUnchecked returns every entry that has a token, whatever is wrong with the settings. It is for
+// commands that only talk to GitLab: a typo that the running manager refused at reload must not fail
+// the liveness probe, which calls verify.
+func LoadUnchecked(path string) (*common.Config, error) {
+	data, err := readConfig(path)
+	if err != nil {
+		return nil, err
+	}
+	doc, err := parse(path, data)
+	if err != nil {
+		return nil, err
+	}
+	config := doc.decodeUnchecked()
+	for _, runner := range config.Runners {
+		runner.URL, runner.Token = expand(runner.URL), expand(runner.Token)
+	}
+	config.Runners = slices.DeleteFunc(config.Runners, func(r *common.RunnerConfig) bool { return r.Token == "" })
+	return config, nil
 }
 
 // Parse is Load for content that is already read. source names it in messages.
@@ -78,6 +95,10 @@ func (r *report) decodeConfig(values table) *common.Config {
 	config := &common.Config{}
 	r.decodeTable(schema(), "", values, reflect.ValueOf(config).Elem())
 	return config
+}
+
+func (d *document) decodeUnchecked() *common.Config {
+	return (&report{places: d.places}).decodeConfig(d.values)
 }
 
 // admit checks an entry, and reports whether it can ask for jobs.
@@ -133,6 +154,14 @@ func Digest(path string) (string, error) {
 func digest(data []byte) string {
 	sum := sha256.Sum256(data)
 	return hex.EncodeToString(sum[:])
+}
+
+func readConfig(path string) ([]byte, error) {
+	data, err := readLimited(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s: %w; create it with `gitlab-runner register`, or name another with --config", path, fs.ErrNotExist)
+	}
+	return data, err
 }
 
 func readLimited(path string) ([]byte, error) {

@@ -133,7 +133,7 @@ func (l *locator) follow(at cursor, node *unstable.Node) (cursor, place) {
 				key = known.key
 			}
 		}
-		at = cursor{join(at.path, key), known, at.depth + 1}
+		at = cursor{JoinKey(at.path, key), known, at.depth + 1}
 		where = place{path: at.path, line: l.lineAt(start), start: start, end: end}
 		if _, seen := l.places[at.path]; !seen {
 			l.places[at.path] = where

@@ -94,8 +94,8 @@ func (r *report) result(source string) ([]Problem, error) {
 	return r.warnings, nil
 }
 
-// join returns the path of a key in a table.
-func join(table, key string) string {
+// JoinKey returns the path of a key in a table, as a Problem spells it.
+func JoinKey(table, key string) string {
 	if key == "" || strings.ContainsFunc(key, needsQuotes) {
 		key = strconv.Quote(key)
 	}

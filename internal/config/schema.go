@@ -43,7 +43,7 @@ func (s *setting) addChildren() {
 	}
 	for field := range table.Fields() {
 		key := field.Tag.Get("toml")
-		child := &setting{key: key, path: join(s.path, key), field: field, parent: s}
+		child := &setting{key: key, path: JoinKey(s.path, key), field: field, parent: s}
 		child.addChildren()
 		s.children = append(s.children, child)
 	}

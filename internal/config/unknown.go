@@ -12,7 +12,7 @@ var otherExecutors = []string{"docker", "machine", "ssh", "parallels", "virtualb
 
 // unknownKey warns of a key that its table does not have, unless it is upstream's and harmless.
 func (r *report) unknownKey(in *setting, path, key string, value any) {
-	name := join(in.path, strings.ToLower(key))
+	name := JoinKey(in.path, strings.ToLower(key))
 	if _, listed := unsupportedKey(name); listed {
 		r.checkSupported(name, path, value)
 		return

@@ -135,7 +135,7 @@ func (r *report) checkFeatureFlags(path string, runner *common.RunnerConfig) {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(runner.FeatureFlags)) {
-		values[name], keys[name] = runner.FeatureFlags[name], join(path+".feature_flags", name)
+		values[name], keys[name] = runner.FeatureFlags[name], JoinKey(path+".feature_flags", name)
 		switch similar, _ := nearest(name, known, strings.Clone); {
 		case similar == "":
 			r.warn(keys[name], "unknown or retired feature flag, ignored")

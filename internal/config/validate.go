@@ -93,7 +93,7 @@ func (r *report) checkRequests(at string, k *common.KubernetesConfig) {
 		low, hasLow := parseQuantity(valueOf(request))
 		high, hasHigh := parseQuantity(valueOf(limit))
 		if hasLow && hasHigh && low.Cmp(high) > 0 {
-			r.warn(join(at, request.key), "%s is above %s (%s); Kubernetes refuses such a pod", &low, limit.key, &high)
+			r.warn(JoinKey(at, request.key), "%s is above %s (%s); Kubernetes refuses such a pod", &low, limit.key, &high)
 		}
 	}
 }

@@ -2,6 +2,7 @@ package config
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -42,9 +43,15 @@ func createBeside(path string) (*os.File, error) {
 	return os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".*")
 }
 
-// CheckWritable finds out whether a file could be saved, and leaves it alone.
-func CheckWritable(path string) error {
-	path = followLinks(path)
+// checkWritable finds out whether a file could be saved, and leaves it alone.
+func checkWritable(path string) error {
+	if err := tryWriting(followLinks(path)); err != nil {
+		return fmt.Errorf("%s cannot be saved: %w", path, err)
+	}
+	return nil
+}
+
+func tryWriting(path string) error {
 	temp, err := createBeside(path)
 	if err != nil {
 		return err
