@@ -45,9 +45,9 @@ func TestCacheKeys(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, cacheKey{"deps", plain, hashed}, key)
 
-	key, err = newCacheKey(p.job(), `..%2f..\other/./deps `)
+	key, err = newCacheKey(p.job(), `..%2f..\sub/./deps `)
 	require.NoError(t, err)
-	assert.Equal(t, "other/deps", key.main.object)
+	assert.Equal(t, "sub/deps", key.main.object)
 	for _, given := range []string{"", "..", " "} {
 		_, err = newCacheKey(p.job(), given)
 		require.Error(t, err, given)

@@ -54,7 +54,7 @@ func (s *script) variable(v spec.Variable) {
 		s.export(v.Key, s.Job.FilePath(v.Key))
 	case v.Key == "CI_JOB_STATUS":
 		s.export(v.Key, cmp.Or(s.Status, v.Value))
-	case s.Job.DebugTrace() && s.holdsSecret(v.Value):
+	case s.traced && s.holdsSecret(v.Value):
 		// A trace quotes values anew, after which a mask may no longer match.
 		s.untraced(func() {
 			s.export(v.Key, v.Value)

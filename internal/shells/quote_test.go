@@ -38,7 +38,7 @@ func TestQuotedTextReachesACommandUnchanged(t *testing.T) {
 			p.env = append(p.env, "LC_ALL="+locale)
 			output, code := finish(p.T, p.command(`printf '%s\0' `+words(texts...)+"\n"))
 			require.Zero(p, code)
-			assert.Equal(p, append(texts, ""), strings.Split(output, "\x00"), locale)
+			assert.Equal(p, texts, strings.Split(strings.TrimSuffix(output, "\x00"), "\x00"), locale)
 		}
 	})
 }

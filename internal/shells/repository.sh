@@ -31,8 +31,10 @@ _runner_unlock() {
 # needs to read the repository and to fetch into it.
 _runner_reset_config() {
 	rm -rf "$1/config" "$1/hooks"
+	_runner_version=1
+	[ "$2" != sha1 ] || [ -d "$1/reftable" ] || _runner_version=0
 	{
-		printf '[core]\n\trepositoryformatversion = 1\n'
+		printf '[core]\n\trepositoryformatversion = %s\n' "$_runner_version"
 		[ "$2" = sha1 ] || printf '[extensions]\n\tobjectformat = %s\n' "$2"
 		[ ! -d "$1/reftable" ] || printf '[extensions]\n\trefstorage = reftable\n'
 		printf '[remote "origin"]\n\tfetch = +refs/heads/*:refs/remotes/origin/*\n'

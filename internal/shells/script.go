@@ -21,8 +21,9 @@ var prelude string
 type script struct {
 	Input
 
-	stage Stage
-	text  strings.Builder
+	stage  Stage
+	traced bool // CI_DEBUG_TRACE
+	text   strings.Builder
 }
 
 // begin writes what every stage starts with.
@@ -31,7 +32,7 @@ func (s *script) begin() {
 	if !InBuildContainer(s.stage) && !s.handsOver() {
 		s.code("umask 0000")
 	}
-	if s.Job.DebugTrace() {
+	if s.traced {
 		s.code("set -x")
 	}
 }
@@ -73,7 +74,7 @@ func (s *script) warnf(format string, args ...any) {
 
 // untraced keeps what write writes out of CI_DEBUG_TRACE, which would show secrets that no mask covers.
 func (s *script) untraced(write func()) {
-	if !s.Job.DebugTrace() {
+	if !s.traced {
 		write()
 		return
 	}

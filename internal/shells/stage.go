@@ -71,9 +71,8 @@ type Input struct {
 // Script returns the script of stage, or "" if the stage has nothing to do. A fault in the job's own
 // settings is a *spec.Failure.
 func Script(ctx context.Context, stage Stage, in Input) (string, error) {
-	s := &script{Input: in, stage: stage}
-	err := s.writeStage(ctx)
-	if err != nil {
+	s := &script{Input: in, stage: stage, traced: in.Job.DebugTrace()}
+	if err := s.writeStage(ctx); err != nil {
 		return "", err
 	}
 	return s.text.String(), nil
