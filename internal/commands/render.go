@@ -18,19 +18,22 @@ func newRenderCommand(app *app) *cobra.Command {
 		Long: `Print, as YAML, the pod of a made-up job that asks for nothing, and the Deployment of pause pods.
 It needs no cluster and no token, so it also takes a registration template.`,
 		Example: `  gitlab-runner render --config config.toml
-  gitlab-runner render --name arm64 | kubectl create --dry-run=server -f -`,
+  gitlab-runner render --name arm64 --full | kubectl create --dry-run=server -f -`,
 		Args: cobra.NoArgs,
 	}
 	path := app.configFlag(cmd)
 	name := cmd.Flags().StringP("name", "n", "", "Only the runner with this `name`.")
+	var opts doctor.RenderOptions
+	cmd.Flags().BoolVar(&opts.Full, "full", false, "Also print the driver's scripts and the FF_ variables.")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		runners, _, err := app.loadRunners(*path, *name)
 		if err != nil {
 			return err
 		}
-		systemID, _ := config.ReadSystemID(*path)
+		opts.SystemID, _ = config.ReadSystemID(*path)
+		opts.Now = time.Now()
 		for _, runner := range runners {
-			if err := doctor.Render(cmd.OutOrStdout(), runner, systemID, time.Now()); err != nil {
+			if err := doctor.Render(cmd.OutOrStdout(), runner, opts); err != nil {
 				return fmt.Errorf("runner %q: %w", runner.Name, err)
 			}
 		}

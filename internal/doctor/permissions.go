@@ -2,6 +2,8 @@ package doctor
 
 import "github.com/gitlabrunner/gitlab-runner/common"
 
+//go:generate go test -run TestTheManualHasTheTable -update
+
 // scope is where a permission must hold, as the manual puts it.
 type scope string
 

@@ -89,7 +89,11 @@ func judge(a *autoscaler.Admission, namespace string) []Check {
 	}
 	findings := a.Findings()
 	for _, finding := range findings {
-		checks = append(checks, fault("placement", finding.Message, ""))
+		verdict := fault
+		if finding.Kind == autoscaler.KindTooSmall {
+			verdict = warning // the pool still brings nodes, and a job can preempt two pods
+		}
+		checks = append(checks, verdict("placement", finding.Message, ""))
 	}
 	if len(findings) == 0 {
 		checks = append(checks, passed("placement", "pause pods go where jobs go, hold enough room, and yield it"))

@@ -33,7 +33,7 @@ func (b *builder) imagePullSecrets() []corev1.LocalObjectReference {
 	}
 	names := slices.DeleteFunc(slices.Clone(b.k.ImagePullSecrets), func(name string) bool { return name == "" })
 	if logins := b.logins(); len(logins) > 0 {
-		data, err := json.Marshal(logins) //nolint:gosec // The passwords are on their way into a Secret.
+		data, err := json.Marshal(logins)
 		if err != nil {
 			b.refuse("writing the registry logins: %v", err)
 		}

@@ -22,7 +22,7 @@ const (
 
 const (
 	dockerAuthVariable  = "DOCKER_AUTH_CONFIG"
-	bearerTokenVariable = "KUBERNETES_BEARER_TOKEN" //nolint:gosec // The variable's name, not a token.
+	bearerTokenVariable = "KUBERNETES_BEARER_TOKEN"
 )
 
 // variables answers what of a job's variables may stand in a pod spec, which many people can read.
