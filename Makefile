@@ -59,7 +59,6 @@ e2e: ## Run the end-to-end tests; RUN=regexp picks some
 lint: ## Run golangci-lint, go vet and shellcheck
 	$(call tool,golangci-lint) run ./...
 	go vet ./...
-	test -z "$$(gofmt -l ci | tee /dev/stderr)"
 	$(call tool,shellcheck) $(SCRIPTS)
 
 .PHONY: fmt

@@ -3,10 +3,11 @@ package main
 import (
 	"fmt"
 	"maps"
+	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/gitlabrunner/gitlab-runner/ci/internal/gitlab"
 	"github.com/gitlabrunner/gitlab-runner/ci/internal/harness"
+	"github.com/gitlabrunner/gitlab-runner/ci/internal/tools"
 )
 
 // absentScheduler keeps pods pending at no cost to the real scheduler.
@@ -44,15 +46,24 @@ func (b *bench) sweep() {
 	}
 
 	runner.Configure(harness.Config{Kubernetes: settings + "[runners.kubernetes.reaper]"})
-	reap, started := runner.Command(b.Ctx, "reap", "--dry-run"), time.Now()
-	output, err := reap.CombinedOutput()
+	// A child inherits the peak memory of the process that forks it, so a small one must do that.
+	binary, usageFile := runner.Binary, filepath.Join(b.Dir, "usage")
+	runner.Binary = b.Program(tools.Program{Name: "time", Debian: "time"})
+	started := time.Now()
+	output, status := runner.CLI("-o", usageFile, "-f", "%U %S %M", binary, "reap", "--dry-run")
 	took := time.Since(started)
-	require.NoError(b.t, err, "%s", output)
-	require.Equal(b.t, *pods-1, strings.Count(string(output), "copy-"), "copies with a verdict")
+	require.Zero(b.t, status, output)
+	require.Equal(b.t, *pods-1, strings.Count(output, "copy-"), "copies with a verdict")
+	usage, err := os.ReadFile(usageFile)
+	require.NoError(b.t, err)
+	var user, system float64
+	var peak int64
+	_, err = fmt.Sscan(string(usage), &user, &system, &peak)
+	require.NoError(b.t, err)
 
 	figure(fmt.Sprintf("A sweep over %d pods", *pods), "%.2f s", took.Seconds())
-	cpu("Its CPU", reap.ProcessState.UserTime()+reap.ProcessState.SystemTime(), 1)
-	memory("Its peak memory", reap.ProcessState.SysUsage().(*syscall.Rusage).Maxrss<<10)
+	cpu("Its CPU", time.Duration((user+system)*float64(time.Second)), 1)
+	memory("Its peak memory", peak<<10)
 	apiCalls("Its API calls", b.APICalls(started), 1)
 }
 

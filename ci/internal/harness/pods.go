@@ -59,7 +59,7 @@ func (w *World) JobPods() []corev1.Pod {
 func (w *World) PodOf(job *gitlab.Job) (pod *corev1.Pod) {
 	w.t.Helper()
 	w.Until(fmt.Sprintf("job %d has a pod", job.ID), func() bool {
-		pod = w.findPodOf(job)
+		pod = w.FindPodOf(job)
 		return pod != nil || job.Status().Finished()
 	})
 	if pod == nil {
@@ -68,7 +68,8 @@ func (w *World) PodOf(job *gitlab.Job) (pod *corev1.Pod) {
 	return pod
 }
 
-func (w *World) findPodOf(job *gitlab.Job) *corev1.Pod {
+// FindPodOf is PodOf without the wait: it may return nil.
+func (w *World) FindPodOf(job *gitlab.Job) *corev1.Pod {
 	w.t.Helper()
 	for _, pod := range w.Pods() {
 		if pod.Annotations[JobIDAnnotation] == strconv.FormatInt(job.ID, 10) {

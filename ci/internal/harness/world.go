@@ -200,7 +200,7 @@ func (w *World) Reach(job *gitlab.Job, gate string) *corev1.Pod {
 	if len(job.Reached(gate)) == 0 {
 		w.fatalf("job %d ended as %s before @%s", job.ID, job.Status().State, gate)
 	}
-	return w.findPodOf(job)
+	return w.FindPodOf(job)
 }
 
 // AwaitLog waits until the job's log contains text.
