@@ -58,7 +58,7 @@ func (p Provenance) addTo(files fileset.Files, name string, jobID int64, out con
 	if err != nil {
 		return err
 	}
-	_ = os.Remove(name) // It may be a link. WriteFile reports anything else that is in the way.
+	_ = os.Remove(name)                                        // It may be a link. WriteFile reports anything else that is in the way.
 	if err := os.WriteFile(name, content, 0o644); err != nil { // The build's user may be another.
 		return err
 	}

@@ -19,6 +19,8 @@ import (
 // ErrMiss means that there is no such cache, and that the log already says so.
 var ErrMiss = errors.New("no such cache")
 
+var errReplaced = errors.New("another job replaced the cache during its download")
+
 // Restore is a cache to read.
 type Restore struct {
 	Transfer
@@ -164,12 +166,15 @@ func (s *session) receive(ctx context.Context, o *object, first *http.Response, 
 
 func (s *session) getChunk(ctx context.Context, o *object, version string, c chunk) (io.ReadCloser, error) {
 	response, err := s.do(ctx, http.MethodGet, o.getURL, http.Header{"Range": {fmt.Sprintf("bytes=%d-%d", c.offset, c.offset+c.length-1)}})
+	if web.StatusCode(err) == http.StatusRequestedRangeNotSatisfiable {
+		return nil, errReplaced
+	}
 	if err != nil {
 		return nil, err
 	}
 	if response.StatusCode != http.StatusPartialContent || response.Header.Get("ETag") != version {
 		_ = response.Body.Close()
-		return nil, errors.New("another job replaced the cache during its download")
+		return nil, errReplaced
 	}
 	return response.Body, nil
 }

@@ -101,7 +101,7 @@ func (t *tree) add(e entry) error {
 	base := path.Base(name)
 	switch {
 	case e.hardLink:
-		return t.replace(base, func() error { return t.root.Link(e.target, name) })
+		return t.replace(base, func() error { return t.root.Link(path.Clean(e.target), name) })
 	case e.mode.IsDir():
 		t.dirs = append(t.dirs, directory{e.attributes, name})
 		return t.addDirectory(name)

@@ -1,0 +1,77 @@
+package fileset
+
+import (
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gitlabrunner/gitlab-runner/helpers/internal/console"
+)
+
+func TestSelect(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "pro[j]ect")
+	for _, name := range []string{"../beside", "tracked", "ignored.log", ".gitignore", "out/a.txt", "out/deep/b.txt", "out/deep/c.tmp", "pages/[id].js"} {
+		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o755))
+		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte("*.log\n"), 0o644))
+	}
+	t.Chdir(dir)
+	t.Setenv("OUT", "out")
+	require.NoError(t, os.Symlink(".", "out/loop"))
+	require.NoError(t, syscall.Mkfifo("pipe", 0o644))
+	require.NoError(t, exec.Command("sh", "-c", "git init -q && git add tracked .gitignore out pages").Run())
+	out := []string{"out", "out/a.txt", "out/deep", "out/deep/b.txt", "out/deep/c.tmp", "out/loop"}
+
+	tests := map[string]struct {
+		rules Rules
+		want  []string
+		says  string
+	}{
+		"a directory is taken whole": {Rules{Paths: []string{"out/"}}, out, "out/: found 6 matching"},
+		"each file counts once":      {Rules{Paths: []string{"out/**"}}, out, "found 6 matching"},
+		"globs follow no link":       {Rules{Paths: []string{"**/*.txt"}}, []string{"out/a.txt", "out/deep/b.txt"}, "found 2"},
+		"variables":                  {Rules{Paths: []string{"$OUT/${NONE:-a}.txt"}}, []string{"out/a.txt"}, "out/a.txt: found 1"},
+		"no command is run":          {Rules{Paths: []string{"$(echo out)"}}, nil, "taken as it stands"},
+		"an absolute path":           {Rules{Paths: []string{dir + "/out/*.txt"}}, []string{"out/a.txt"}, "found 1"},
+		"a name like a pattern":      {Rules{Paths: []string{"pages/[id].js"}}, []string{"pages/[id].js"}, "found 1"},
+		"exclude tests each file": {
+			Rules{Paths: []string{"out/deep"}, Exclude: []string{"$OUT/**/*.tmp", "out/deep"}}, []string{"out/deep/b.txt"}, "out/**/*.tmp: excluded 1 files",
+		},
+		"a bad exclude spoils no other": {
+			Rules{Paths: []string{"out/deep/*"}, Exclude: []string{"../x", "[", "**/*.tmp"}}, []string{"out/deep/b.txt"}, "not a subpath",
+		},
+		"untracked has ignored files": {Rules{Untracked: true}, []string{"ignored.log"}, "untracked: found 1 files"},
+		"outside the project":         {Rules{Paths: []string{"../beside", "out/../..", filepath.Dir(dir)}}, nil, "not a subpath of project directory"},
+		"outside, behind braces":      {Rules{Paths: []string{"{..,x}/beside"}}, nil, "no matching files"},
+		"an unset variable":           {Rules{Paths: []string{"$NONE"}}, nil, "the path is empty"},
+		"a pipe":                      {Rules{Paths: []string{"pipe"}}, nil, "pipe: left out"},
+		"verbose":                     {Rules{Paths: []string{"track*"}, Verbose: true}, []string{"tracked"}, "tracked\n"},
+	}
+	for name, test := range tests {
+		t.Run(name, func(t *testing.T) {
+			var log strings.Builder
+			files, err := test.rules.Select(t.Context(), console.Console{Writer: &log})
+			require.NoError(t, err)
+			assert.Equal(t, test.want, slices.Sorted(maps.Keys(files)))
+			assert.Contains(t, log.String(), test.says)
+		})
+	}
+}
+
+func FuzzRelativePattern(f *testing.F) {
+	for _, seed := range []string{"a/**", "../project/a", "/builds/project.tmp/x", "a/../../b", "/", "."} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		if pattern, err := relativePattern("/builds/project", text); err == nil {
+			assert.True(t, strings.HasPrefix(filepath.Join("/builds/project", pattern)+"/", "/builds/project/"), pattern)
+		}
+	})
+}

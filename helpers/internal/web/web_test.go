@@ -1,0 +1,85 @@
+package web
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"net/http"
+	"testing"
+	"time"
+	"unicode/utf8"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestNext(t *testing.T) {
+	now := time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)
+	status := func(code int, name, value string) error {
+		header := http.Header{}
+		header.Set(name, value)
+		return &StatusError{Code: code, Header: header}
+	}
+	const never = -1
+	tests := map[string]struct {
+		patient bool
+		attempt int
+		err     error
+		want    time.Duration
+	}{
+		"a broken connection":          {err: io.ErrUnexpectedEOF, want: time.Second},
+		"the wait doubles":             {attempt: 1, err: &StatusError{Code: 500}, want: 2 * time.Second},
+		"retries run out":              {attempt: 2, err: &StatusError{Code: 503}, want: never},
+		"patience outlasts a restart":  {patient: true, attempt: 6, err: &StatusError{Code: 502}, want: time.Minute},
+		"patience ends":                {patient: true, attempt: 7, err: &StatusError{Code: 503}, want: never},
+		"patience is not for a bug":    {patient: true, attempt: 2, err: &StatusError{Code: 500}, want: never},
+		"a refusal":                    {err: &StatusError{Code: 403}, want: never},
+		"a timeout":                    {err: &StatusError{Code: 408}, want: time.Second},
+		"a full disk":                  {err: &fs.PathError{Op: "write", Err: errors.New("no space")}, want: never},
+		"a final error":                {err: Final(io.EOF), want: never},
+		"Retry-After":                  {err: status(429, "Retry-After", "30"), want: 30 * time.Second},
+		"Retry-After has a ceiling":    {err: status(429, "Retry-After", "86400"), want: 5 * time.Minute},
+		"RateLimit-ResetTime":          {err: status(429, "RateLimit-ResetTime", now.Add(9*time.Second).Format(http.TimeFormat)), want: 9 * time.Second},
+		"a Retry-After that is broken": {err: status(429, "Retry-After", "-1"), want: time.Second},
+	}
+	for name, test := range tests {
+		t.Run(name, func(t *testing.T) {
+			wait, again := Retry{Retries: 2, Wait: time.Second, Patient: test.patient}.next(test.attempt, test.err, now)
+			if !again {
+				wait = never
+			}
+			assert.Equal(t, test.want, wait)
+		})
+	}
+}
+
+var answers = map[string]string{
+	`{"message": "403 Forbidden"}`:          "403 Forbidden",
+	`{"message": {"file": ["is invalid"]}}`: "map[file:[is invalid]]",
+	`{"error": "artifact_type is wrong"}`:   "artifact_type is wrong",
+	`<html><body>Bad Gateway</body></html>`: "",
+	`<Error><Code>SignatureDoesNotMatch</Code><Message>Check
+	 your key.</Message><SignatureProvided>abc</SignatureProvided></Error>`: "SignatureDoesNotMatch: Check your key.",
+}
+
+func TestErrorMessage(t *testing.T) {
+	for body, want := range answers {
+		assert.Equal(t, want, errorMessage([]byte(body)))
+	}
+}
+
+func FuzzErrorMessage(f *testing.F) {
+	for body := range answers {
+		f.Add([]byte(body))
+	}
+	f.Fuzz(func(t *testing.T, body []byte) {
+		message := errorMessage(body)
+		assert.LessOrEqual(t, len(message), maxErrorText)
+		assert.True(t, utf8.ValidString(message))
+		assert.NotContains(t, message, "\n")
+	})
+}
+
+func TestPrintable(t *testing.T) {
+	assert.Equal(t, "https://store.example/bucket/key", Printable("https://user:secret@store.example/bucket/key?sig=secret#secret"))
+	assert.Equal(t, "an invalid URL", Printable("https://store.example/%zz?sig=secret"))
+}
