@@ -100,3 +100,13 @@ soak: out/soak ## Run JOBS=200 jobs under random faults; SEED=n repeats a run's 
 out/demo out/bench out/soak:
 	@echo "==> Compiling $(@F); the first time takes a few minutes"
 	@go build -o $@ ./ci/cmd/$(@F)
+
+.PHONY: karpenter
+karpenter: out/karpenter ## Run the pool and the running annotations under real Karpenter
+	$(ASK_FOR_ROOT)
+	@$(UNDER_TEST) go test -count=1 -v -timeout 30m -tags karpenter ./ci/karpenter
+
+.PHONY: out/karpenter
+out/karpenter:
+	@echo "==> Compiling Karpenter and kwok; the first time takes several minutes"
+	@ci/karpenter/tools/build.sh $(abspath $@)
