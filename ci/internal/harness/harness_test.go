@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 )
 
 func TestTableYieldsToItsOwnKeysOnly(t *testing.T) {
@@ -35,7 +36,7 @@ func TestScopeCleansUpAfterAFailure(t *testing.T) {
 	passed := Scope("failing", func(t T) {
 		t.Cleanup(func() { steps = append(steps, "outer") })
 		t.Cleanup(func() { steps = append(steps, "inner"); t.FailNow() })
-		t.FailNow()
+		require.Empty(t, "a failure that this test expects")
 		steps = append(steps, "unreached")
 	})
 	assert.False(t, passed)

@@ -144,7 +144,7 @@ func condaSource(specs string) source {
 			args := []string{"create", "--yes", "--quiet", "--prefix", dir, "--override-channels", "--channel", "conda-forge"}
 			cmd := exec.CommandContext(ctx, client, append(args, strings.Fields(specs)...)...)
 			cmd.Env = append(os.Environ(), "CONDA_PKGS_DIRS="+filepath.Join(filepath.Dir(dir), ".packages"),
-				"CONDA_REGISTER_ENVS=false", "MAMBA_REGISTER_ENVS=false")
+				"CONDA_REGISTER_ENVS=false")
 			_, err := host.Output(cmd)
 			return err
 		},
