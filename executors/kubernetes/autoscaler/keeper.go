@@ -156,7 +156,9 @@ func (k *keeper) moveTo(ctx context.Context, a address) error {
 		k.site.address, k.site.client = a, client
 		return nil
 	}
-	k.leave(ctx, true)
+	if k.site != nil && k.site.holding {
+		k.leave(ctx, true)
+	}
 	k.site, k.job, k.blueprint = &site{address: a, client: client}, nil, nil
 	return nil
 }

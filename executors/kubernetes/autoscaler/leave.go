@@ -7,24 +7,56 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/client-go/util/retry"
+
+	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
 )
+
+// RemoveReleased deletes the pool that the stopped manager with systemID left for a successor, for
+// a runner that will have none. It leaves alone a pool that has a holder.
+func RemoveReleased(ctx context.Context, runner *common.RunnerConfig, systemID string) error {
+	if !runner.Kubernetes.Autoscaler.Enabled() {
+		return nil
+	}
+	client, err := cluster.Connect(&runner.Kubernetes)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, inspectionTimeout)
+	defer cancel()
+	s := &site{address: addressOf(&runner.Kubernetes), client: client}
+	pools, err := s.list(ctx)
+	for i := range pools {
+		if d := &pools[i]; d.Name == deploymentName(runner, systemID) && readRecord(d).Released {
+			return s.delete(ctx, d)
+		}
+	}
+	return err
+}
 
 func (k *keeper) close(ctx context.Context, removed bool) {
 	if k.isClosed {
 		return
 	}
 	k.isClosed, k.next = true, k.clock.Now()
-	k.leave(ctx, removed)
+	if k.site != nil && k.site.holding {
+		k.leave(ctx, k.isLast(ctx, removed))
+	}
 	k.demand.setSchedule(schedule{})
 	k.metrics.forget()
 }
 
-// leave deletes our pools if no manager will follow, and otherwise releases them.
-func (k *keeper) leave(ctx context.Context, forGood bool) {
-	if k.site == nil || !k.site.holding {
-		return
+// isLast reports whether no manager will follow this one.
+func (k *keeper) isLast(ctx context.Context, removed bool) bool {
+	if removed {
+		// The Helm chart's preStop hook unregisters the runner in every rollout.
+		return !k.site.workload.Replacing(ctx, k.site.client)
 	}
-	forGood = forGood || k.site.workload.Retired(ctx, k.site.client)
+	return k.site.workload.Retired(ctx, k.site.client)
+}
+
+// leave deletes our pools, or releases them for a successor.
+func (k *keeper) leave(ctx context.Context, forGood bool) {
 	err := retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 		pools, err := k.site.list(ctx)
 		for i := range pools {

@@ -85,3 +85,14 @@ func (w *Workload) Retired(ctx context.Context, client *cluster.Client) bool {
 	}
 	return deployment.DeletionTimestamp != nil || ptr.Deref(deployment.Spec.Replicas, 1) == 0
 }
+
+// Replacing reports whether the manager's pod is being deleted while its workload lives on. In
+// doubt, and for a nil Workload, it reports false.
+func (w *Workload) Replacing(ctx context.Context, client *cluster.Client) bool {
+	if w == nil {
+		return false
+	}
+	// RBAC: get pods
+	pod, err := client.Core.Pods(w.Namespace).Get(ctx, Self().Name, metav1.GetOptions{})
+	return err == nil && pod.DeletionTimestamp != nil && !w.Retired(ctx, client)
+}
