@@ -8,8 +8,10 @@ const (
 	maxEntryBytes = 128 << 10
 	// maxFileBytes bounds a file variable, whose content is in no environment.
 	maxFileBytes = 8 << 20
-	maxEnvBytes  = 16 << 20
-	maxVariables = 20_000
+	// maxExportedBytes is what Linux takes for a whole environment, with the usual stack limit.
+	maxExportedBytes = 2 << 20
+	maxEnvBytes      = 16 << 20
+	maxVariables     = 20_000
 )
 
 // setEnv expands each variable once, against the unexpanded list.
@@ -38,8 +40,17 @@ func (j *Job) setEnv(list Variables) error {
 	}
 	j.Env = list.Distinct()
 	j.values = make(map[string]string, len(j.Env))
+	exported, largest := 0, ""
 	for key, variable := range j.visible(j.Env) {
 		j.values[key] = variable.Value
+		exported += len(key) + len(variable.Value)
+		if len(variable.Value) > len(j.values[largest]) {
+			largest = key
+		}
+	}
+	if exported > maxExportedBytes {
+		return Fail(ConfigurationError, "the job's variables pass the %d MiB that a program's environment holds; make the largest, such as %s, file variables",
+			maxExportedBytes>>20, largest)
 	}
 	return nil
 }
