@@ -4,6 +4,7 @@ package cluster
 import (
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	appsv1 "k8s.io/client-go/kubernetes/typed/apps/v1"
@@ -26,6 +27,8 @@ type Client struct {
 	Policy        policyv1.PolicyV1Interface
 	Scheduling    schedulingv1.SchedulingV1Interface
 	Authorization authorizationv1.AuthorizationV1Interface
+
+	webSocketWorks atomic.Bool
 }
 
 // Connect prepares a client for the cluster that k names: its host, else the cluster that we run in,

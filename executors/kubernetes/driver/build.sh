@@ -7,5 +7,7 @@ until [ -p "$1/work" ] && [ -p "$1/output" ] && [ -p "$1/signals" ] && [ -p "$1/
 	sleep 0.05 2>/dev/null || sleep 1
 done
 exec 3<>"$1/work" 4<>"$1/output" 5<>"$1/signals" 6<>"$1/reports"
+# Whoever owns this file is the build's user.
+(: >"$1/build-owner") 2>/dev/null
 echo ready >&6
 serve

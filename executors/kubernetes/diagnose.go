@@ -1,0 +1,229 @@
+package kubernetes
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/driver"
+	"github.com/gitlabrunner/gitlab-runner/internal/spec"
+)
+
+// deletionSlack is how long past its grace period a pod may linger before its node is presumed dead.
+const deletionSlack = 15 * time.Second
+
+// fault is why a pod can run nothing more.
+type fault struct {
+	*spec.Failure
+	// escapable means that a new pod could do better.
+	escapable bool
+	// unpulled names the container whose image could not be pulled, if that is the fault.
+	unpulled string
+}
+
+func (f *fault) Unwrap() error { return f.Failure }
+
+func lost(format string, args ...any) *fault {
+	return &fault{Failure: spec.Fail(spec.SystemFailure, format, args...), escapable: true}
+}
+
+func broken(reason spec.FailureReason, format string, args ...any) *fault {
+	return &fault{Failure: spec.Fail(reason, format, args...)}
+}
+
+// diagnose returns what is wrong with a pod, or nil. A pod that has been sent user code is committed:
+// it is used for as long as it lives, even while it terminates.
+func diagnose(pod sighting, committed bool, now time.Time) *fault {
+	dead := deadDriver(pod.Pod)
+	switch removal := removalOf(pod.Pod); {
+	case pod.Status.Phase == corev1.PodFailed && pod.Status.Reason != "":
+		return kubeletFault(pod.Pod)
+	case pod.gone:
+		return lost("pod %s %s", pod.Name, cmp.Or(removal, "was deleted"))
+	case removal != "" && (!committed || dead != nil):
+		return lost("pod %s %s", pod.Name, removal)
+	case pod.DeletionTimestamp != nil && now.After(pod.DeletionTimestamp.Add(deletionSlack)):
+		return lost("pod %s %s, and node %s does not answer", pod.Name, removal, pod.Spec.NodeName)
+	case dead != nil:
+		return exitFault(pod.Pod, dead)
+	}
+	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		if f := startFault(pod.Pod, status); f != nil {
+			return f
+		}
+	}
+	if pod.Status.Phase != corev1.PodFailed && pod.Status.Phase != corev1.PodSucceeded {
+		return nil
+	}
+	for _, status := range pod.Status.InitContainerStatuses {
+		if end := status.State.Terminated; end != nil && end.ExitCode != 0 {
+			return exitFault(pod.Pod, &status)
+		}
+	}
+	return lost("pod %s has ended in phase %s", pod.Name, pod.Status.Phase)
+}
+
+// removalOf says who is taking the pod away, or "" if no one is.
+func removalOf(pod *corev1.Pod) string {
+	if c := condition(pod, corev1.DisruptionTarget); c.Status == corev1.ConditionTrue {
+		verb := "was evicted"
+		if c.Reason == corev1.PodReasonPreemptionByScheduler {
+			verb = "was preempted"
+		}
+		return fmt.Sprintf("%s (%s)", verb, detail(c.Reason, c.Message))
+	}
+	if pod.DeletionTimestamp != nil {
+		return "was deleted"
+	}
+	return ""
+}
+
+// kubeletFault explains a pod that its node has refused or thrown out.
+func kubeletFault(pod *corev1.Pod) *fault {
+	f := lost("pod %s was stopped by node %s (%s)", pod.Name, pod.Spec.NodeName, detail(pod.Status.Reason, pod.Status.Message))
+	if pod.Status.Reason == "Evicted" {
+		f = lost("pod %s was evicted by node %s: %s", pod.Name, pod.Spec.NodeName, strings.TrimSpace(pod.Status.Message))
+	}
+	if pod.Status.Reason == "DeadlineExceeded" {
+		f.Reason = spec.ExecutionTimeout
+	}
+	// A pod that passed its own limits would do so again.
+	f.escapable = f.Reason == spec.SystemFailure && !containsAny(pod.Status.Message, "exceeds the limit", "exceeds the total limit", "exceeded its local")
+	return f
+}
+
+func deadDriver(pod *corev1.Pod) *corev1.ContainerStatus {
+	for _, name := range []string{driver.Build, driver.Helper} {
+		if status := statusOf(pod, name); status.State.Terminated != nil {
+			return &status
+		}
+	}
+	return nil
+}
+
+func exitFault(pod *corev1.Pod, status *corev1.ContainerStatus) *fault {
+	switch end := status.State.Terminated; {
+	case end.Reason == "OOMKilled":
+		return broken(spec.SystemFailure, "%s", outOfMemory(pod, status.Name))
+	case end.Reason == "ContainerStatusUnknown", end.Reason == "Unknown":
+		return lost("node %s has lost container %q, as after a restart", pod.Spec.NodeName, status.Name)
+	case lacksProgram(end.Message) && end.StartedAt.Unix() <= 0, end.Reason == "StartError" && lacksProgram(end.Message):
+		return shellFault(pod, status.Name, end.Message)
+	default:
+		return broken(spec.SystemFailure, "container %q (%s) has exited with code %d (%s)",
+			status.Name, containerOf(pod, status.Name).Image, end.ExitCode, detail(end.Reason, end.Message))
+	}
+}
+
+// startFault explains a container that will not start, however long we wait.
+func startFault(pod *corev1.Pod, status corev1.ContainerStatus) *fault {
+	waiting, image := status.State.Waiting, containerOf(pod, status.Name).Image
+	if waiting == nil {
+		return nil
+	}
+	switch waiting.Reason {
+	case "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "RegistryUnavailable", "SignatureValidationFailed":
+		if strings.Contains(waiting.Message, "pull QPS exceeded") {
+			return nil // the kubelet's own rate limit; it tries again
+		}
+		f := broken(pullReason(waiting.Message), "cannot pull image %q for container %q (%s)", image, status.Name, detail(waiting.Reason, waiting.Message))
+		f.unpulled = status.Name
+		return f
+	case "CreateContainerConfigError":
+		if containsAny(waiting.Message, "failed to sync", "timed out") {
+			return nil
+		}
+	case "CreateContainerError":
+		if lacksProgram(waiting.Message) {
+			return shellFault(pod, status.Name, waiting.Message)
+		}
+		return nil
+	case "InvalidImageName", "CrashLoopBackOff":
+	default:
+		return nil
+	}
+	return broken(spec.ConfigurationError, "container %q (%s) cannot start (%s)", status.Name, image, detail(waiting.Reason, waiting.Message))
+}
+
+func lacksProgram(message string) bool {
+	return containsAny(message, "executable file", "no such file or directory")
+}
+
+func shellFault(pod *corev1.Pod, container, message string) *fault {
+	need := "its command"
+	switch container {
+	case driver.Build:
+		need = "a shell: a job's image needs sh on its PATH"
+	case driver.Helper:
+		need = "a shell: a helper image needs bash"
+	}
+	return broken(spec.ConfigurationError, "image %q of container %q does not have %s (%s)", containerOf(pod, container).Image, container, need, strings.TrimSpace(message))
+}
+
+// pullReason tells a registry that cannot be reached from an image that is not there.
+func pullReason(message string) spec.FailureReason {
+	switch message = strings.ToLower(message); {
+	case containsAny(message, "dial tcp", "dial udp", "no such host", "timeout", "deadline exceeded", "connection refused", "connection reset", "tls", "unreachable", "too many requests", "toomanyrequests", "service unavailable", "bad gateway"):
+		return spec.DependencyFailure
+	case containsAny(message, "not found", "manifest unknown", "denied", "unauthorized", "forbidden", "authorization failed", "not present"):
+		return spec.ConfigurationError
+	}
+	return spec.ImagePullFailure
+}
+
+// outOfMemory names the container, and the limit that it ran into.
+func outOfMemory(pod *corev1.Pod, container string) string {
+	limit := "it has no memory limit, so the node itself ran short"
+	if pod.Spec.Resources != nil && !pod.Spec.Resources.Limits.Memory().IsZero() {
+		limit = "the pod's memory limit is " + pod.Spec.Resources.Limits.Memory().String()
+	}
+	if limits := containerOf(pod, container).Resources.Limits; !limits.Memory().IsZero() {
+		limit = "its memory limit is " + limits.Memory().String()
+	}
+	return fmt.Sprintf("container %q ran out of memory (OOMKilled); %s", container, limit)
+}
+
+// serviceDeath describes a service that has ended, with its last lines if the kubelet kept any.
+func serviceDeath(pod *corev1.Pod, status corev1.ContainerStatus) string {
+	end := status.State.Terminated
+	text := fmt.Sprintf("Service %q (%s) has exited with code %d", status.Name, containerOf(pod, status.Name).Image, end.ExitCode)
+	if end.Reason == "OOMKilled" {
+		text += ": " + outOfMemory(pod, status.Name)
+	}
+	if lines := strings.TrimSpace(end.Message); lines != "" {
+		text += ". Its last lines:\n" + lines
+	}
+	return text
+}
+
+func condition(pod *corev1.Pod, kind corev1.PodConditionType) corev1.PodCondition {
+	return find(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == kind })
+}
+
+func statusOf(pod *corev1.Pod, name string) corev1.ContainerStatus {
+	return find(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return s.Name == name })
+}
+
+func containerOf(pod *corev1.Pod, name string) corev1.Container {
+	return find(slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers), func(c corev1.Container) bool { return c.Name == name })
+}
+
+// find returns the first match, or the zero value.
+func find[T any](list []T, matches func(T) bool) (found T) {
+	if i := slices.IndexFunc(list, matches); i >= 0 {
+		return list[i]
+	}
+	return found
+}
+
+func detail(reason, message string) string {
+	return strings.Trim(reason+": "+strings.TrimSpace(message), ": ")
+}
+
+func containsAny(text string, parts ...string) bool {
+	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(text, part) })
+}

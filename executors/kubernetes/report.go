@@ -1,0 +1,154 @@
+package kubernetes
+
+import (
+	"context"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"gitlab.com/gitlab-org/gitlab-runner/helpers/featureflags"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+
+	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/driver"
+)
+
+// When the events of a pod that is slow to start are read.
+const (
+	mountCheckAfter  = 1500 * time.Millisecond
+	startCheckAfter  = 10 * time.Second
+	maxEventInterval = 20 * time.Second
+	maxEvents        = 100
+)
+
+// reportStart tells the job's log why a pod with a node does not start. Only events say that a volume
+// will not mount, and each look costs a call, so a pod that has no such volume is given longer.
+func (p *jobPod) reportStart(ctx context.Context) {
+	wait := startCheckAfter
+	if p.printsAllEvents() || slices.ContainsFunc(p.tracker.pod().Spec.Volumes, canFailToMount) {
+		wait = mountCheckAfter
+	}
+	for ; p.sleep(ctx, wait) == nil; wait = min(2*wait, maxEventInterval) {
+		events := p.events(ctx)
+		for _, event := range events {
+			if p.printsAllEvents() {
+				p.reportEvent(&event)
+			}
+		}
+		if reason := startReason(p.tracker.pod(), events); reason != "" && ctx.Err() == nil {
+			p.waitsFor(reason, false)
+		}
+	}
+}
+
+func canFailToMount(v corev1.Volume) bool {
+	return v.EmptyDir == nil && !strings.HasPrefix(v.Name, "kube-api-access-")
+}
+
+// startReason picks the latest news from a pod's kubelet that explains a slow start.
+func startReason(pod *corev1.Pod, events []corev1.Event) string {
+	if isUp(pod) {
+		return ""
+	}
+	for _, event := range slices.Backward(events) {
+		if event.Reason == "Pulling" || event.Type == corev1.EventTypeWarning && event.Reason != "FailedScheduling" {
+			return detail(event.Reason, event.Message)
+		}
+	}
+	for _, status := range pod.Status.ContainerStatuses {
+		if waiting := status.State.Waiting; waiting != nil && waiting.Message != "" {
+			return detail(waiting.Reason, waiting.Message)
+		}
+	}
+	return ""
+}
+
+func (p *jobPod) printsAllEvents() bool { return p.job.Flag(featureflags.PrintPodEvents) }
+
+// events returns the pod's events, the oldest first, or none if they cannot be had.
+func (p *jobPod) events(ctx context.Context) []corev1.Event {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout/10)
+	defer cancel()
+	selector := fields.OneTermEqualSelector("involvedObject.uid", string(p.tracker.pod().UID)).String()
+	list, err := p.conn.Core.Events(p.namespace).List(ctx, metav1.ListOptions{FieldSelector: selector, Limit: maxEvents}) // RBAC: list events
+	if isDenial(err) {
+		p.sayOnce("The runner may not list events, so a job's log cannot say why its pod is slow to start, as when a volume will not mount")
+	}
+	if err != nil {
+		return nil
+	}
+	slices.SortStableFunc(list.Items, func(a, b corev1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) })
+	return list.Items
+}
+
+func (p *jobPod) reportEvents(ctx context.Context, wanted func(*corev1.Event) bool) {
+	for _, event := range p.events(ctx) {
+		if wanted(&event) {
+			p.reportEvent(&event)
+		}
+	}
+}
+
+func (p *jobPod) reportEvent(event *corev1.Event) {
+	if text := event.Type + " " + detail(event.Reason, event.Message); p.isNews(text) {
+		p.log.Infof("Pod event: %s", text)
+	}
+}
+
+// reportServices tells the job's log of each service that has died while the pod was meant to live.
+func (p *jobPod) reportServices(pod *corev1.Pod) {
+	if removalOf(pod) != "" || pod.Status.Reason != "" {
+		return
+	}
+	for _, status := range pod.Status.ContainerStatuses {
+		if status.State.Terminated != nil && slices.Contains(p.plan.ServiceContainers, status.Name) && p.isNews("exit of "+status.Name) {
+			p.log.Warnf("%s", serviceDeath(pod, status))
+		}
+	}
+}
+
+func (p *jobPod) explain(ctx context.Context, events bool) {
+	if len(p.plan.ServiceContainers) > 0 && p.tracker.refresh(ctx) == nil {
+		p.reportServices(p.tracker.pod())
+	}
+	if events && p.job.Runner.Kubernetes.GetPrintPodWarningEvents() {
+		p.reportEvents(ctx, func(event *corev1.Event) bool { return event.Type == corev1.EventTypeWarning })
+	}
+}
+
+// streamLogs copies into the job's log what an honoured entrypoint prints, and what services print if
+// the job asks for that.
+func (p *jobPod) streamLogs() {
+	if p.plan.HonorsEntrypoint {
+		p.tasks.Go(func() { p.streamLog(driver.Build, "") })
+	}
+	if p.job.Env.Bool("CI_DEBUG_SERVICES", false) {
+		for _, name := range p.plan.ServiceContainers {
+			p.tasks.Go(func() { p.streamLog(name, "[service:"+name+"] ") })
+		}
+	}
+}
+
+func (p *jobPod) streamLog(container, prefix string) {
+	var log io.ReadCloser
+	// The kubelet refuses until it has reported the container as started.
+	for tries := 1; ; tries++ {
+		var err error
+		log, err = p.api().GetLogs(p.name, &corev1.PodLogOptions{Container: container, Follow: true}).Stream(p.life) // RBAC: get pods/log
+		if err == nil {
+			break
+		}
+		if isDenial(err) || tries == 20 {
+			p.log.Warnf("Cannot show the log of container %q: %v", container, err)
+			return
+		}
+		if p.sleep(p.life, firstRetryWait) != nil {
+			return
+		}
+	}
+	out := p.log.Container(prefix)
+	_, _ = io.Copy(out, log) // it ends with the container or the job
+	_, _ = out.Close(), log.Close()
+}
