@@ -1,0 +1,134 @@
+package job
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/gitlabrunner/gitlab-runner/internal/shells"
+	"github.com/gitlabrunner/gitlab-runner/internal/spec"
+)
+
+// waitForServices is the one stage that is the runner's own idea.
+const waitForServices shells.Stage = "wait_for_services"
+
+// step is a stage with the terms on which it runs.
+type step struct {
+	stage      shells.Stage
+	status     string // CI_JOB_STATUS
+	limit      *limit
+	cancelable bool
+	optional   bool          // its failure is only a warning
+	attempt    int           // from 0
+	delay      time.Duration // before it starts
+}
+
+// outcome is how a step ended. It is part of the job state's format.
+type outcome struct {
+	Failure *spec.Failure `json:"failure,omitempty"`
+	Ran     bool          `json:"ran,omitempty"`   // it was sent to the pod
+	Fatal   bool          `json:"fatal,omitempty"` // no further stage may run
+}
+
+// flow takes a job through its stages and returns its result. What it asks of run depends on nothing
+// but the plan and the earlier outcomes, so a successor that replays those arrives at the same place.
+func flow(p *plan, run func(step) outcome) *spec.Failure {
+	for _, s := range []step{
+		{stage: shells.PrepareScript, limit: p.prepareLimit, cancelable: true},
+		{stage: waitForServices, limit: p.servicesLimit, cancelable: true},
+	} {
+		if o := run(s); o.Failure != nil {
+			return o.Failure
+		}
+	}
+	result := fetch(p, run)
+	if result.Failure == nil {
+		result = build(p, run)
+	}
+	if result.Fatal {
+		return result.Failure
+	}
+	return wrapUp(result.Failure, run)
+}
+
+// fetch brings sources, caches and artifacts into the pod.
+func fetch(p *plan, run func(step) outcome) (o outcome) {
+	for _, stage := range []shells.Stage{shells.GetSources, shells.RestoreCache, shells.DownloadArtifacts} {
+		s := step{stage: stage, cancelable: true}
+		if stage == shells.GetSources {
+			s.limit = p.sourcesLimit
+		}
+		for o = run(s); isWorthRetrying(o) && s.attempt+1 < p.attempts[stage]; o = run(s) {
+			s.attempt++
+			s.delay = p.retryDelay(s.attempt)
+			if stage == shells.GetSources && s.attempt == 1 {
+				if cleared := run(step{stage: shells.ClearWorktree, limit: s.limit, optional: true}); cleared.Fatal {
+					return cleared
+				}
+			}
+		}
+		if o.Failure != nil {
+			o.Fatal = o.Fatal || o.Failure.Reason == spec.Canceled
+			return o
+		}
+	}
+	return o
+}
+
+func isWorthRetrying(o outcome) bool {
+	return o.Failure != nil && !o.Fatal && o.Failure.Reason == spec.ScriptFailure
+}
+
+// build runs the job's own steps, and then after_script if any of them was started.
+func build(p *plan, run func(step) outcome) (o outcome) {
+	for i, stage := range p.steps {
+		o = run(step{stage: stage, limit: p.scriptLimit, cancelable: true})
+		if o.Fatal || o.Failure != nil && !o.Ran && i == 0 {
+			o.Fatal = true
+			return o
+		}
+		if o.Failure != nil {
+			break
+		}
+	}
+	after := run(step{stage: shells.AfterScript, status: statusOf(o.Failure), limit: p.afterLimit, optional: p.ignoreAfterScript})
+	if after.Fatal {
+		return after
+	}
+	if !p.ignoreAfterScript {
+		o.Failure = cmp.Or(o.Failure, after.Failure)
+	}
+	return o
+}
+
+// wrapUp saves caches and uploads artifacts. Only a missing upload, or a cache that the pipeline
+// describes wrongly, fails a job that had passed.
+func wrapUp(failure *spec.Failure, run func(step) outcome) *spec.Failure {
+	archive, upload, status := shells.ArchiveCache, shells.UploadOnSuccess, statusOf(failure)
+	if failure != nil {
+		archive, upload = shells.ArchiveCacheOnFailure, shells.UploadOnFailure
+	}
+	cached := run(step{stage: archive, status: status, optional: true})
+	if cached.Fatal {
+		return cmp.Or(failure, cached.Failure)
+	}
+	uploaded := run(step{stage: upload, status: status, optional: failure != nil})
+	if !uploaded.Fatal {
+		run(step{stage: shells.CleanupFileVariables, status: status, optional: true})
+	}
+	if cached.Failure != nil && cached.Failure.Reason == spec.ConfigurationError {
+		failure = cmp.Or(failure, cached.Failure)
+	}
+	return cmp.Or(failure, uploaded.Failure)
+}
+
+func statusOf(failure *spec.Failure) string {
+	switch {
+	case failure == nil:
+		return "success"
+	case failure.Reason == spec.Canceled:
+		return "canceled"
+	case failure.Reason == spec.ExecutionTimeout:
+		return "timedout"
+	}
+	return "failed"
+}

@@ -1,0 +1,161 @@
+package job
+
+import (
+	"fmt"
+	"strconv"
+	"time"
+
+	"gitlab.com/gitlab-org/gitlab-runner/helpers/featureflags"
+
+	"github.com/gitlabrunner/gitlab-runner/internal/config"
+	"github.com/gitlabrunner/gitlab-runner/internal/shells"
+	"github.com/gitlabrunner/gitlab-runner/internal/spec"
+)
+
+const (
+	defaultAfterScriptTimeout = 5 * time.Minute
+	maxAttempts               = 10
+	firstRetryDelay           = 5 * time.Second
+	maxRetryDelay             = 5 * time.Minute
+)
+
+// plan is what a job's variables and its runner's config say about the running of stages.
+type plan struct {
+	steps             []shells.Stage
+	attempts          map[shells.Stage]int
+	backoff           bool
+	ignoreAfterScript bool
+
+	// jobLimit and busyLimit hold for every stage. A nil limit is none.
+	jobLimit, busyLimit                                                *limit
+	prepareLimit, servicesLimit, sourcesLimit, scriptLimit, afterLimit *limit
+
+	warnings []string
+}
+
+// limit is a span of time that one or more stages share.
+type limit struct {
+	span    time.Duration
+	start   time.Time // zero until the first of its stages starts
+	failure *spec.Failure
+	fatal   bool
+}
+
+func newLimit(span time.Duration, setting string, fatal bool) *limit {
+	if span <= 0 {
+		return nil
+	}
+	return &limit{span: span, fatal: fatal, failure: spec.Fail(spec.ExecutionTimeout, "execution took longer than %s (%s)", span, setting)}
+}
+
+func (l *limit) end() time.Time { return l.start.Add(l.span) }
+
+// earliest starts those limits that have not started, and returns the one that ends first.
+func earliest(now time.Time, limits ...*limit) (first *limit) {
+	for _, l := range limits {
+		if l == nil {
+			continue
+		}
+		if l.start.IsZero() {
+			l.start = now
+		}
+		if first == nil || l.end().Before(first.end()) {
+			first = l
+		}
+	}
+	return first
+}
+
+func newPlan(job *spec.Job) *plan {
+	p := &plan{
+		attempts:          map[shells.Stage]int{},
+		backoff:           job.Flag(featureflags.UseExponentialBackoffStageRetry),
+		ignoreAfterScript: job.Env.Bool("AFTER_SCRIPT_IGNORE_ERRORS", true),
+	}
+	for _, s := range job.Steps {
+		if stage := shells.Step(s.Name); stage != shells.AfterScript {
+			p.steps = append(p.steps, stage)
+		}
+	}
+	p.attempts[shells.GetSources] = p.count(job, "GET_SOURCES_ATTEMPTS")
+	p.attempts[shells.RestoreCache] = p.count(job, "RESTORE_CACHE_ATTEMPTS")
+	p.attempts[shells.DownloadArtifacts] = p.count(job, "ARTIFACT_DOWNLOAD_ATTEMPTS")
+	p.setLimits(job)
+
+	if job.Env.Bool("CI_DEBUG_TRACE", false) && !job.DebugTrace() {
+		p.warnf("CI_DEBUG_TRACE is disabled on this runner (debug_trace_disabled)")
+	}
+	for _, flag := range config.InertFlags(job.Flag) {
+		p.warnf("%s has no effect on this runner: %s", flag.Name, flag.Reason)
+	}
+	return p
+}
+
+func (p *plan) setLimits(job *spec.Job) {
+	runner := job.Runner
+	p.jobLimit = newLimit(job.Timeout(), "the job's timeout", true)
+	p.prepareLimit = newLimit(runner.PrepareTimeout, "prepare_timeout", true)
+	earliest(job.Assignment.Received, p.jobLimit, p.prepareLimit)
+	p.sourcesLimit = newLimit(runner.GetSourcesTimeout, "get_sources_timeout", true)
+	p.scriptLimit = newLimit(p.duration(job, "RUNNER_SCRIPT_TIMEOUT", 0), "RUNNER_SCRIPT_TIMEOUT", false)
+	p.afterLimit = newLimit(p.duration(job, "RUNNER_AFTER_SCRIPT_TIMEOUT", defaultAfterScriptTimeout), "RUNNER_AFTER_SCRIPT_TIMEOUT", false)
+
+	p.servicesLimit = newLimit(runner.Kubernetes.GetPollTimeout(), "poll_timeout", true)
+	p.servicesLimit.failure = spec.Fail(spec.SystemFailure, "a service did not answer on its HEALTHCHECK_TCP_PORT within poll_timeout (%s)", p.servicesLimit.span)
+
+	if reaper := runner.Kubernetes.Reaper; reaper != nil && !reaper.DryRun {
+		p.busyLimit = newLimit(reaper.GetBusyMaxAge(), "the runner's busy_max_age; the job is presumed hung", true)
+		if reaper.GetBusyMaxAge() < job.Timeout() {
+			p.warnf("This runner ends a job after busy_max_age (%s), which is less than this job's timeout (%s)", reaper.GetBusyMaxAge(), job.Timeout())
+		}
+	}
+}
+
+func (p *plan) count(job *spec.Job, key string) int {
+	text := job.Get(key)
+	if text == "" {
+		return 1
+	}
+	asked, err := strconv.Atoi(text)
+	count := min(max(asked, 1), maxAttempts)
+	if err != nil || count != asked {
+		p.warnf("%s=%q is not a number from 1 to %d; using %d", key, text, maxAttempts, count)
+	}
+	return count
+}
+
+func (p *plan) duration(job *spec.Job, key string, fallback time.Duration) time.Duration {
+	text := job.Get(key)
+	switch span, err := time.ParseDuration(text); {
+	case text == "", err == nil && span == 0:
+	case err != nil || span < 0:
+		p.warnf("Ignoring %s=%q: it is not a duration such as 10m", key, text)
+	case span > job.Timeout():
+		p.warnf("Ignoring %s=%s: it is longer than the job's timeout", key, text)
+	default:
+		return span
+	}
+	return fallback
+}
+
+func (p *plan) retryDelay(attempt int) time.Duration {
+	if !p.backoff {
+		return 0
+	}
+	return min(firstRetryDelay<<(attempt-1), maxRetryDelay)
+}
+
+func (p *plan) warnf(format string, args ...any) {
+	p.warnings = append(p.warnings, fmt.Sprintf(format, args...))
+}
+
+// unsupported returns why this runner cannot run the job at all, or nil.
+func unsupported(job *spec.Job) error {
+	switch {
+	case job.Run != nil && job.Run != "" && job.Run != "[]":
+		return spec.Fail(spec.ConfigurationError, "`run:` steps are not supported by this runner; use `script:`")
+	case len(job.Inputs) > 0:
+		return spec.Fail(spec.ConfigurationError, "job inputs are not supported by this runner; use variables")
+	}
+	return nil
+}
