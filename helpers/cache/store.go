@@ -108,8 +108,8 @@ func (p projectSigner) Download(ctx context.Context, key string) (spec.CacheLink
 func (p projectSigner) Upload(ctx context.Context, key string, metadata map[string]string) (spec.CacheLink, error) {
 	encoded := make(map[string]string, len(metadata))
 	for name, value := range metadata {
-		// The value travels in a signed header, where only printable ASCII arrives unchanged.
-		encoded[strings.ToLower(name)] = strings.TrimSpace(mime.QEncoding.Encode("utf-8", value))
+		// The value travels in a signed header, where only ASCII with single spaces arrives unchanged.
+		encoded[strings.ToLower(name)] = mime.QEncoding.Encode("utf-8", strings.Join(strings.Fields(value), " "))
 	}
 	return p.link(ctx, key, grant{upload: true, metadata: encoded})
 }

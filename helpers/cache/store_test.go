@@ -99,7 +99,7 @@ func TestFaultsNameTheirKeys(t *testing.T) {
 }
 
 func FuzzKeysStayInTheProject(f *testing.F) {
-	for _, key := range []string{"main", "", ".", "../43/main", "a/../../421/x", "/etc", "..%2f43", "a?b#c", "line\nbreak"} {
+	for _, key := range []string{"main", "", ".", "../43/main", "a/../../421/x", "/etc", "..%2f43", "a?b#c", "line\nbreak\tand tab"} {
 		f.Add(key)
 	}
 	signer := signerFor(f, common.CacheConfig{Type: "s3", Shared: true, S3: minio()}, 600)
@@ -111,6 +111,6 @@ func FuzzKeysStayInTheProject(f *testing.F) {
 		}
 		assert.Regexp(t, `(?s)^/bucket/project/42/.`, parse(t, link.URL).Path)
 		assert.NotContains(t, parse(t, link.URL).Path+"/", "/../")
-		assert.Regexp(t, `^[\t -~]*$`, link.Headers["X-Amz-Meta-Cachekey"])
+		assert.Regexp(t, `^[ -~]*$`, link.Headers["X-Amz-Meta-Cachekey"])
 	})
 }
