@@ -95,9 +95,17 @@ soak: out/soak ## Run JOBS=200 jobs under random faults; SEED=n repeats a run's 
 	$(ASK_FOR_ROOT)
 	@$(UNDER_TEST) exec out/soak $(if $(JOBS),-jobs $(JOBS)) $(if $(SEED),-seed $(SEED))
 
+.PHONY: bench-transfers
+bench-transfers: build out/transferbench ## Measure artifacts and caches beside zip and tar; ARGS=-h lists the options
+	@exec out/transferbench $(if $(HELPER),-helper $(HELPER)) $(ARGS)
+
+.PHONY: test-emulators
+test-emulators: ## Test the cache against Azurite (needs npm) and fake-gcs-server too
+	STORAGE_EMULATORS=1 go test -count=1 -v -timeout 30m ./ci/storage
+
 # These are built and then run, because `go run` does not pass a SIGTERM on.
-.PHONY: out/demo out/bench out/soak
-out/demo out/bench out/soak:
+.PHONY: out/demo out/bench out/soak out/transferbench
+out/demo out/bench out/soak out/transferbench:
 	@echo "==> Compiling $(@F); the first time takes a few minutes"
 	@go build -o $@ ./ci/cmd/$(@F)
 
