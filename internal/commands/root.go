@@ -20,6 +20,9 @@ import (
 // commands lists every command of the program.
 func commands(app *app) []*cobra.Command {
 	return []*cobra.Command{
+		newRunCommand(app),
+		newRunSingleCommand(app),
+		newReapCommand(app),
 		newRegisterCommand(app),
 		newVerifyCommand(app),
 		newUnregisterCommand(app),

@@ -61,7 +61,7 @@ func (m *manager) commit(c change) {
 	}
 	r.pace.reset(pacingOf(m.config, c.session.config()))
 	if r.session != c.session {
-		r.session, r.log = c.session, m.logOf(c.session.config())
+		r.session, r.log = c.session, logOf(m.log, c.session.config())
 		r.executor.reconfigure(c.session)
 		r.withdrawRequests()
 	}
@@ -107,7 +107,7 @@ func (m *manager) effective(config *common.Config) *common.Config {
 	for _, entry := range config.Runners {
 		entry = withLatestToken(entry, m.rotated)
 		if slices.ContainsFunc(result.Runners, func(other *common.RunnerConfig) bool { return other.Token == entry.Token }) {
-			m.logOf(entry).Warn("Skipping this [[runners]] entry: an earlier one has the same token")
+			logOf(m.log, entry).Warn("Skipping this [[runners]] entry: an earlier one has the same token")
 			continue
 		}
 		result.Runners = append(result.Runners, entry)

@@ -53,7 +53,7 @@ func (m *manager) adopt(r *runner, w work) {
 }
 
 func (m *manager) enter(r *runner, s session, a spec.Assignment) *activeJob {
-	log := m.logOf(s.config()).WithFields(logrus.Fields{"job": a.Payload.ID, "project": a.Payload.Info.ProjectID})
+	log := logOf(m.log, s.config()).WithFields(logrus.Fields{"job": a.Payload.ID, "project": a.Payload.Info.ProjectID})
 	job := &activeJob{session: s, assignment: a, log: log}
 	r.jobs = append(r.jobs, job)
 	r.executor.setJobs(len(r.jobs))

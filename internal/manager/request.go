@@ -102,7 +102,7 @@ func (m *manager) ask(r *runner, q *request, release func()) {
 
 // reject fails a job that cannot be read, so that its author learns why.
 func (m *manager) reject(r *runner, q *request, job *network.UnusableJobError) {
-	log := m.logOf(q.session.config()).WithField("job", job.ID)
+	log := logOf(m.log, q.session.config()).WithField("job", job.ID)
 	log.WithError(job.Cause).Error("Failing a job that cannot be read")
 	m.failJob(q.session, log, job.ID, job.Token, job.Cause.Error())
 	m.update(func() {

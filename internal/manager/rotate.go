@@ -69,7 +69,7 @@ func (m *manager) rotateTokens(ctx context.Context, file configFile) {
 	for m.await(ctx, findDue) {
 		config := due.config()
 		if err := m.rotate(ctx, file, due); err != nil {
-			m.logOf(config).WithError(err).WithField("expires", config.TokenExpiresAt).Error("Could not rotate the runner's token")
+			logOf(m.log, config).WithError(err).WithField("expires", config.TokenExpiresAt).Error("Could not rotate the runner's token")
 		}
 		now := m.clock.Now()
 		retryAt[config.Token] = now.Add(min(max(config.TokenExpiresAt.Sub(now).Abs()/20, minRotationRetry), maxRotationRetry))
@@ -89,7 +89,7 @@ func (m *manager) rotate(ctx context.Context, file configFile, s session) error 
 	}
 	// The file keeps whole seconds, and the reload that follows should find nothing changed.
 	token := issuedToken{identity.Token, m.clock.Now().UTC().Truncate(time.Second), identity.ExpiresAt.UTC().Truncate(time.Second)}
-	log := m.logOf(s.config()).WithField("new_token", common.ShortenToken(token.value))
+	log := logOf(m.log, s.config()).WithField("new_token", common.ShortenToken(token.value))
 	log.Info("Rotated the runner's token")
 
 	m.applying.Lock()

@@ -34,13 +34,13 @@ type runner struct {
 	retired, removed bool
 }
 
-func (m *manager) logOf(config *common.RunnerConfig) logrus.FieldLogger {
-	return m.log.WithFields(logrus.Fields{"runner": config.ShortToken(), "runner_name": config.Name})
+func logOf(log logrus.FieldLogger, config *common.RunnerConfig) logrus.FieldLogger {
+	return log.WithFields(logrus.Fields{"runner": config.ShortToken(), "runner_name": config.Name})
 }
 
 // start adds a runner. The caller is inside update.
 func (m *manager) start(s session) {
-	r := &runner{session: s, log: m.logOf(s.config()), unfit: errUnchecked}
+	r := &runner{session: s, log: logOf(m.log, s.config()), unfit: errUnchecked}
 	r.pace.reset(pacingOf(m.config, s.config()))
 	r.executor = m.platform.open(s, func(w work) { m.adopt(r, w) })
 	var ctx context.Context

@@ -85,9 +85,6 @@ func New(runner *common.RunnerConfig, systemID string, opts Options) (*Client, e
 	}, nil
 }
 
-// CloseIdleConnections frees what an unused client holds. The client still works afterwards.
-func (c *Client) CloseIdleConnections() { c.transport.closeIdle() }
-
 func apiURL(configured string) (*url.URL, error) {
 	base, err := url.Parse(strings.TrimSpace(configured))
 	if err != nil || base.Host == "" || (base.Scheme != "http" && base.Scheme != "https") {

@@ -64,7 +64,7 @@ func TestTLSFilesAreFoundReloadedAndGivenToJobs(t *testing.T) {
 	assert.Equal(t, spec.TLS{CAChain: cert, Cert: cert, Key: key}, offer.Job.TLS)
 
 	write(t, dir, "127.0.0.1.auth.key", "half written")
-	client.CloseIdleConnections()
+	client.transport.pool.CloseIdleConnections()
 	offer, err = client.RequestJob(t.Context(), "")
 	require.NoError(t, err)
 	assert.Equal(t, key, offer.Job.TLS.Key)

@@ -89,9 +89,3 @@ func (t *transport) renew() {
 		HTTP2: &http.HTTP2Config{SendPingTimeout: 30 * time.Second},
 	}
 }
-
-func (t *transport) closeIdle() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.pool.CloseIdleConnections()
-}

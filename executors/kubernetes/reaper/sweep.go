@@ -1,0 +1,224 @@
+package reaper
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/utils/clock"
+	"k8s.io/utils/ptr"
+
+	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
+)
+
+const (
+	pageSize = 100
+	// inquirers is how many pods are asked about at once.
+	inquirers = 8
+	// stepTimeout bounds one page, one pod's inquiry or one deletion.
+	stepTimeout = 30 * time.Second
+	// deletionGrace is in seconds. Nothing in the pod is worth waiting for, but zero would drop the pod from
+	// the API while its containers still run.
+	deletionGrace = 1
+)
+
+// Finding is the verdict on one pod, and what came of it.
+type Finding struct {
+	Pod types.NamespacedName
+	// JobID is 0 for a pod that has no job.
+	JobID int64
+	Verdict
+	// Err is the read or the deletion that failed, if one did.
+	Err error
+}
+
+// informant finds out about a pod's job, and tells its author when the reaper ends it.
+type informant interface {
+	// inquire leaves overSince to the caller. It is called for several pods at once.
+	inquire(ctx context.Context, pod podFacts) evidence
+	endJob(ctx context.Context, pod podFacts, why string) error
+}
+
+// sweep is one pass over a runner's pods.
+type sweep struct {
+	core        corev1client.CoreV1Interface
+	informant   informant
+	clock       clock.PassiveClock
+	counters    counters
+	limits      *common.KubernetesReaperConfig
+	shortTokens []string
+	dryRun      bool
+	// namespacePerJob says that a namespace named for a pod's job was made for it.
+	namespacePerJob bool
+	// overSince is when a pod's job, which GitLab now says is over, is taken to have ended.
+	overSince func(podFacts) time.Time
+}
+
+// run returns the findings, oldest pod first.
+func (s *sweep) run(ctx context.Context, pods []podFacts) []Finding {
+	slices.SortStableFunc(pods, func(a, b podFacts) int { return a.created.Compare(b.created) })
+	findings := s.scan(ctx, pods)
+
+	jobPods := 0
+	for _, pod := range pods {
+		if pod.jobID != 0 {
+			jobPods++
+		}
+	}
+	limit, attempts := deletionLimit(jobPods), 0
+	for i, pod := range pods {
+		if findings[i].Action == Delete {
+			switch attempts++; {
+			case attempts > limit:
+				findings[i].Verdict = verdict(Keep, Deferred, "left for the next sweep, since one deletes at most %d pods; %s", limit, findings[i].Detail)
+			case !s.dryRun:
+				findings[i] = s.remove(ctx, pod)
+			}
+		}
+		s.count(findings[i])
+	}
+	if attempts > limit {
+		s.counters.capped.WithLabelValues(capDeletions).Inc()
+	}
+	s.counters.sweeps.WithLabelValues().Inc()
+	return findings
+}
+
+// list reads the pods that carry the runner's label, a page at a time. All pages are read before any pod is
+// asked about, since the server lets a listing expire.
+func (s *sweep) list(ctx context.Context, namespace string) ([]podFacts, error) {
+	options := metav1.ListOptions{
+		LabelSelector: fmt.Sprintf("%s in (%s)", podspec.LabelShortToken, strings.Join(s.shortTokens, ",")),
+		Limit:         pageSize,
+	}
+	var pods []podFacts
+	for {
+		page, err := s.page(ctx, namespace, options)
+		if err != nil {
+			return nil, err
+		}
+		for i := range page.Items {
+			pods = append(pods, factsOf(&page.Items[i], s.shortTokens))
+		}
+		if options.Continue = page.Continue; options.Continue == "" {
+			return pods, nil
+		}
+	}
+}
+
+func (s *sweep) page(ctx context.Context, namespace string, options metav1.ListOptions) (*corev1.PodList, error) {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	return s.core.Pods(namespace).List(ctx, options) // RBAC: list pods
+}
+
+func (s *sweep) scan(ctx context.Context, pods []podFacts) []Finding {
+	findings := make([]Finding, len(pods))
+	var workers sync.WaitGroup
+	for first := range inquirers {
+		workers.Go(func() {
+			for i := first; i < len(pods); i += inquirers {
+				findings[i], _ = s.judge(ctx, pods[i])
+			}
+		})
+	}
+	workers.Wait()
+	return findings
+}
+
+func (s *sweep) judge(ctx context.Context, pod podFacts) (Finding, evidence) {
+	var e evidence
+	if pod.judgeable() {
+		ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+		defer cancel()
+		if e = s.informant.inquire(ctx, pod); e.status == jobOver {
+			e.overSince = s.overSince(pod)
+		}
+	}
+	return Finding{Pod: pod.NamespacedName, JobID: pod.jobID, Verdict: classify(pod, e, s.limits, s.clock.Now()), Err: e.fault}, e
+}
+
+// remove judges a pod afresh, and deletes it only as it then was.
+func (s *sweep) remove(ctx context.Context, scanned podFacts) Finding {
+	ctx, cancel := context.WithTimeout(ctx, 2*stepTimeout)
+	defer cancel()
+	finding := Finding{Pod: scanned.NamespacedName, JobID: scanned.jobID}
+	unless := func(v Verdict, err error) Finding {
+		finding.Verdict, finding.Err = v, err
+		return finding
+	}
+	fresh, err := s.core.Pods(scanned.Namespace).Get(ctx, scanned.Name, metav1.GetOptions{}) // RBAC: get pods
+	switch {
+	case apierrors.IsNotFound(err), err == nil && fresh.UID != scanned.uid:
+		return unless(verdict(Ignore, Leaving, "gone since the scan"), nil)
+	case err != nil:
+		return unless(verdict(Protect, Unknown, "cannot read it again: %v", err), err)
+	}
+
+	pod := factsOf(fresh, s.shortTokens)
+	finding, e := s.judge(ctx, pod)
+	switch {
+	case finding.Action == Keep:
+		return unless(verdict(Keep, Changed, "changed since the scan; %s", finding.Detail), nil)
+	case finding.Action != Delete:
+		return finding
+	case e.status == jobLive:
+		// The job ends first, or its manager would report a lost pod and not the cause.
+		if err := s.informant.endJob(ctx, pod, finding.Detail); err != nil {
+			return unless(verdict(Protect, Unknown, "cannot tell GitLab that %s: %v", finding.Detail, err), err)
+		}
+	}
+
+	err = s.delete(ctx, pod)
+	switch {
+	case apierrors.IsConflict(err):
+		return unless(verdict(Keep, Changed, "changed just before its deletion"), nil)
+	case err != nil && !apierrors.IsNotFound(err):
+		finding.Err = err
+	}
+	return finding
+}
+
+// delete removes the pod, and its namespace if that is the job's own. What the pod owns follows it.
+func (s *sweep) delete(ctx context.Context, pod podFacts) error {
+	err := s.core.Pods(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{ // RBAC: delete pods
+		Preconditions:      &metav1.Preconditions{UID: &pod.uid, ResourceVersion: &pod.version},
+		GracePeriodSeconds: ptr.To[int64](deletionGrace),
+		PropagationPolicy:  ptr.To(metav1.DeletePropagationBackground),
+	})
+	if err != nil || !s.namespacePerJob || pod.Namespace != fmt.Sprintf("ci-job-%d", pod.jobID) {
+		return err
+	}
+	return s.core.Namespaces().Delete(ctx, pod.Namespace, metav1.DeleteOptions{}) // RBAC: delete namespaces
+}
+
+func (s *sweep) count(f Finding) {
+	c := s.counters
+	switch {
+	case f.Action == Delete && f.Err != nil:
+		c.deleteErrors.WithLabelValues().Inc()
+	case f.Action == Delete && !s.dryRun:
+		c.deleted.WithLabelValues(string(f.Reason)).Inc()
+		if f.Reason == Hung {
+			c.capped.WithLabelValues(capBusy).Inc()
+		}
+	case f.Action == Protect:
+		c.protected.WithLabelValues().Inc()
+		if f.Err != nil {
+			c.readErrors.WithLabelValues().Inc()
+		}
+	case f.Reason == Busy:
+		c.busy.WithLabelValues().Inc()
+	case f.Reason == Changed:
+		c.changed.WithLabelValues().Inc()
+	}
+}
