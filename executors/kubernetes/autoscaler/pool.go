@@ -48,6 +48,8 @@ type Pool struct {
 	runner atomic.Pointer[common.RunnerConfig]
 	demand *demand
 	wake   chan struct{}
+	// warned holds the warnings that a reload need not repeat.
+	warned sync.Map
 
 	mu     sync.Mutex
 	keeper *keeper
@@ -119,6 +121,11 @@ func (p *Pool) Reconfigure(runner *common.RunnerConfig) {
 		p.log.WithError(err).Error("Keeping the pause pods' last good policies")
 	} else {
 		p.demand.setSchedule(schedule)
+	}
+	for _, warning := range Lint(runner) {
+		if _, said := p.warned.LoadOrStore(warning, true); !said {
+			p.log.Warn(warning)
+		}
 	}
 	p.runner.Store(runner)
 	p.nudge()

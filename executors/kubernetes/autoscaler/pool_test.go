@@ -207,3 +207,10 @@ func TestPreemptiveModeNeverDeadlocks(t *testing.T) {
 	assert.Len(t, reserveAll(t, forbidden), 10)
 	assert.Equal(t, 1, forbidden.said("cannot list"))
 }
+
+func TestAHiddenPolicyIsSaidOnce(t *testing.T) {
+	runner := testRunner(during("* 8-17 * * *", 5), policy{})
+	m := newWorld(t).start(runner, "a")
+	m.Reconfigure(runner)
+	assert.Equal(t, 1, m.said("policy[0]: never applies"))
+}
