@@ -41,7 +41,7 @@ type CacheS3Config struct {
 	RoleARN       string `toml:"RoleARN" help:"Role assumed to give a job short-lived access to one object."`
 	UploadRoleARN string `toml:"UploadRoleARN" help:"As RoleARN, for uploads only."`
 
-	AssumeRoleMaxConcurrency            int  `toml:"AssumeRoleMaxConcurrency" check:"any" help:"Most AssumeRole calls at once."`
+	AssumeRoleMaxConcurrency            int  `toml:"AssumeRoleMaxConcurrency" check:"any" help:"Most AssumeRole calls at once; below 0 is no limit."`
 	DisableAssumeRoleCredentialsCaching bool `toml:"DisableAssumeRoleCredentialsCaching" help:"Call AssumeRole for every transfer."`
 }
 
@@ -50,7 +50,7 @@ type CacheGCSConfig struct {
 	BucketName      string `toml:"BucketName" help:"Bucket that holds the caches."`
 	AccessID        string `toml:"AccessID" help:"Service account that signs; else the workload identity."`
 	PrivateKey      string `toml:"PrivateKey" help:"PEM key of that service account."`
-	CredentialsFile string `toml:"CredentialsFile" env:"GOOGLE_APPLICATION_CREDENTIALS" help:"JSON key file, used before AccessID and PrivateKey."`
+	CredentialsFile string `toml:"CredentialsFile" env:"GOOGLE_APPLICATION_CREDENTIALS" help:"JSON key file, used unless AccessID and PrivateKey are set."`
 	UniverseDomain  string `toml:"UniverseDomain" help:"Domain of a Google cloud other than googleapis.com."`
 }
 

@@ -131,7 +131,7 @@ func (r *registration) register(ctx context.Context, entry *config.Entry) error 
 	if err := config.AppendRunner(*r.path, entry); err != nil {
 		// With any other token, unregistering would delete a runner that was there before.
 		if !r.leaveRunner && (creates || isAuthenticationToken(runner.Token)) {
-			accounts.unregister(ctx, []*common.RunnerConfig{runner})
+			accounts.unregister(ctx, runner)
 		}
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/autoscaler"
 	"github.com/gitlabrunner/gitlab-runner/internal/config"
 )
 
@@ -43,7 +44,13 @@ With --all-runners, an entry that GitLab does not remove stays, and the exit sta
 		if err != nil {
 			return err
 		}
-		removed := accounts.unregister(cmd.Context(), runners)
+		var removed []string
+		for _, runner := range runners {
+			if accounts.unregister(cmd.Context(), runner) {
+				removed = append(removed, runner.Token)
+				accounts.removePool(cmd.Context(), runner)
+			}
+		}
 		switch {
 		case len(removed) > 0:
 			return config.RemoveRunners(*path, removed...)
@@ -55,19 +62,23 @@ With --all-runners, an entry that GitLab does not remove stays, and the exit sta
 	return cmd
 }
 
-// unregister returns the tokens that GitLab has removed.
-func (a *accounts) unregister(ctx context.Context, runners []*common.RunnerConfig) (removed []string) {
-	for _, runner := range runners {
-		client, err := a.client(runner)
-		if err == nil {
-			err = client.Unregister(ctx)
-		}
-		if err != nil {
-			a.log(runner).Errorf("Unregistering runner from GitLab failed: %v; if GitLab no longer knows it, `verify --delete` removes the entry", err)
-			continue
-		}
-		a.log(runner).Info("Unregistering runner from GitLab succeeded")
-		removed = append(removed, runner.Token)
+// unregister reports whether GitLab has removed the runner.
+func (a *accounts) unregister(ctx context.Context, runner *common.RunnerConfig) bool {
+	client, err := a.client(runner)
+	if err == nil {
+		err = client.Unregister(ctx)
 	}
-	return removed
+	if err != nil {
+		a.log(runner).Errorf("Unregistering runner from GitLab failed: %v; if GitLab no longer knows it, `verify --delete` removes the entry", err)
+		return false
+	}
+	a.log(runner).Info("Unregistering runner from GitLab succeeded")
+	return true
+}
+
+// removePool deletes the pause pods that this manager, once stopped, has left for a successor.
+func (a *accounts) removePool(ctx context.Context, runner *common.RunnerConfig) {
+	if err := autoscaler.RemoveReleased(ctx, runner, a.systemID); err != nil {
+		a.log(runner).Warnf("Cannot remove the runner's pause pods: %v", err)
+	}
 }

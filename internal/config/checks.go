@@ -18,7 +18,7 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/internal/period"
 )
 
-// textChecks are the `check` tags of strings. The empty string means unset, and passes them all.
+// textChecks are the `check` tags of strings. Outside a list, the empty string means unset and passes.
 var textChecks = map[string]func(string) error{
 	"quantity":  checkQuantity,
 	"regexp":    func(text string) error { _, err := regexp.Compile(text); return err },
@@ -46,7 +46,7 @@ func checkValue(s *setting, value any) (any, error) {
 	switch check := textChecks[s.tag("check")]; {
 	case !ok:
 		return value, checkSign(s.tag("check"), reflect.ValueOf(value))
-	case text == "":
+	case text == "" && !s.isList():
 		return text, nil
 	case s.tag("oneof") != "":
 		return oneOf(text, strings.Fields(s.tag("oneof")))

@@ -7,6 +7,8 @@ import (
 	"strings"
 )
 
+const maxRunners = 1000
+
 // decodeTable fills a struct from a table. It goes on after a fault, so that all are reported at once.
 // Each value that it reads is put back in its declared type, which is the form that gets saved.
 func (r *report) decodeTable(s *setting, path string, values table, target reflect.Value) {
@@ -50,6 +52,9 @@ func (r *report) decodeList(s *setting, path string, value any, target reflect.V
 	list, ok := asList(value)
 	text, isText := value.(string)
 	switch {
+	case s == runnerSchema() && len(list) > maxRunners:
+		r.fault(path, "has %d entries; the limit is %d", len(list), maxRunners)
+		return value
 	case ok:
 	case s.isTable():
 		r.fault(path, "is a list of tables; start each with %s, in double brackets", s.header())

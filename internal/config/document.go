@@ -107,6 +107,8 @@ func syntaxHint(text string, number int) string {
 		return "; the line has a no-break space"
 	case strings.Contains(line, "\r"):
 		return "; lines must end with LF or CRLF, not with CR alone"
+	case strings.HasPrefix(key, "```"):
+		return "; remove the Markdown fence around the file"
 	case strings.Contains(line, "{{"):
 		return "; the line looks like a Helm template that was not rendered"
 	case isPair && strings.Contains(key, "/") && !strings.ContainsAny(key, `"'`):

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"reflect"
 	"strings"
@@ -51,8 +52,8 @@ func BindRunnerFlags(set *pflag.FlagSet) *RunnerFlags {
 	return bound
 }
 
-// Entry returns what the flags and the environment say. A flag beats its variable, and an empty
-// variable is an unset one.
+// Entry returns what the flags and the environment say. A flag beats its variable or, for a list or
+// a table, adds to it. An empty variable is an unset one.
 func (f *RunnerFlags) Entry() (*Entry, error) {
 	entry := &Entry{values: table{}}
 	var faults []error
@@ -81,17 +82,18 @@ func (f *RunnerFlags) Runner() (*common.RunnerConfig, []Problem, error) {
 	return entry.Runner()
 }
 
-// overlay lets a flag's entries join those of its variable. Any other value replaces the variable's.
+// overlay adds to a list or a table, and replaces any other value.
 func overlay(below, above any) any {
-	base, isTable := below.(table)
-	entries, _ := above.(table)
-	if !isTable {
-		return above
+	switch base := below.(type) {
+	case []any:
+		items, _ := above.([]any)
+		return append(base, items...)
+	case table:
+		entries, _ := above.(table)
+		maps.Copy(base, entries)
+		return base
 	}
-	for key, value := range entries {
-		base[key] = value
-	}
-	return base
+	return above
 }
 
 // tableOf returns the values of a table within a runner's entry, and makes the tables on the way.
@@ -134,7 +136,9 @@ func (f *settingFlag) Type() string {
 func (f *settingFlag) Set(text string) (err error) {
 	f.given = true
 	switch s := f.setting; {
+	case text == "" && (s.isList() || s.isMap()):
 	case text == "":
+		f.value = nil
 	case s.isTable():
 		err = f.addTables(text)
 	case s.isMap():
@@ -166,8 +170,7 @@ func (f *settingFlag) addItems(texts ...string) error {
 		if err != nil {
 			return err
 		}
-		list, _ := f.value.([]any)
-		f.value = append(list, item)
+		f.value = overlay(f.value, []any{item})
 	}
 	return nil
 }

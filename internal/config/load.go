@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 )
@@ -106,6 +107,13 @@ func (r *report) admit(at string, runner *common.RunnerConfig, config *common.Co
 	written := runner.Token
 	runner.URL, runner.Token = expand(runner.URL), expand(runner.Token)
 
+	if similar, edits := nearest(runner.Executor, []string{common.ExecutorKubernetes}, strings.Clone); similar != "" {
+		// Skipping an entry for a slip of the finger would leave its jobs queued.
+		if edits > 0 {
+			r.fault(at+".executor", "%q is no executor; did you mean %s?", runner.Executor, similar)
+		}
+		runner.Executor = similar
+	}
 	if key, reason := WhySkipped(runner); reason != "" {
 		// What is wrong in an entry that we never use must not stop the others.
 		r.forget(at)
@@ -120,9 +128,11 @@ func (r *report) admit(at string, runner *common.RunnerConfig, config *common.Co
 	case runner.Token == "":
 		r.warn(at, "has no token, so the entry%s takes no jobs; a template gets one from `register --template-config`", named(runner))
 	case slices.ContainsFunc(config.Runners, func(other *common.RunnerConfig) bool { return other.Token == runner.Token }):
-		r.warn(at+".token", "an earlier entry has the same token; was the runner registered twice?")
+		r.warn(at+".token", "an earlier entry has the same token, so this one is skipped; was the runner registered twice?")
+	default:
+		return true
 	}
-	return runner.Token != ""
+	return false
 }
 
 func named(runner *common.RunnerConfig) string {

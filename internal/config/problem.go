@@ -70,10 +70,8 @@ func (r *report) warn(key, format string, args ...any) {
 }
 
 func (r *report) add(list *[]Problem, problem Problem) {
-	if len(*list) < maxProblems {
-		problem.Line = r.places.line(problem.Key)
-		*list = append(*list, problem)
-	}
+	problem.Line = r.places.line(problem.Key)
+	*list = append(*list, problem)
 }
 
 // forget drops what was found in a table.
@@ -85,14 +83,26 @@ func (r *report) forget(table string) {
 
 // result returns the warnings in the order of the file, and an *Error if there is a fault.
 func (r *report) result(source string) ([]Problem, error) {
-	byLine := func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) }
-	slices.SortStableFunc(r.faults, byLine)
-	slices.SortStableFunc(r.warnings, byLine)
 	if len(r.faults) > 0 {
-		return nil, &Error{Source: source, Faults: r.faults, Warnings: r.warnings}
+		return nil, &Error{Source: source, Faults: earliest(r.faults), Warnings: earliest(r.warnings)}
 	}
-	return r.warnings, nil
+	return earliest(r.warnings), nil
 }
+
+func earliest(problems []Problem) []Problem {
+	slices.SortStableFunc(problems, func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) })
+	if len(problems) <= maxProblems {
+		return problems
+	}
+	rest := problems[maxProblems:]
+	return append(slices.Clone(problems[:maxProblems]), Problem{
+		Message: fmt.Sprintf("and %d more", len(rest)),
+		Unknown: slices.ContainsFunc(rest, func(p Problem) bool { return p.Unknown }),
+	})
+}
+
+// wantsAdvice turns false once the search for similar names would cost more than anyone will read.
+func (r *report) wantsAdvice() bool { return len(r.warnings) < maxProblems }
 
 // JoinKey returns the path of a key in a table, as a Problem spells it.
 func JoinKey(table, key string) string {

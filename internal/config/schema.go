@@ -106,18 +106,6 @@ func (s *setting) help() string {
 	return s.tag("help")
 }
 
-// fallback returns the setting's default, from its Get method, or nil where that is the zero value.
-func (s *setting) fallback() any {
-	getter := reflect.New(s.parent.elem()).MethodByName("Get" + s.field.Name)
-	if !getter.IsValid() {
-		return nil
-	}
-	if value := getter.Call(nil)[0]; !value.IsZero() {
-		return value.Interface()
-	}
-	return nil
-}
-
 // flagName returns the setting's flag or, for a table, the prefix of its flags.
 func (s *setting) flagName() (string, bool) {
 	if s == runnerSchema() {

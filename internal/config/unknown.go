@@ -17,9 +17,6 @@ func (r *report) unknownKey(in *setting, path, key string, value any) {
 		r.checkSupported(name, path, value)
 		return
 	}
-	if len(r.warnings) >= maxProblems {
-		return
-	}
 	values, isTable := value.(table)
 	if in == runnerSchema() && isTable && slices.Contains(otherExecutors, strings.ToLower(key)) {
 		if strings.EqualFold(key, "autoscaler") && !isBlank(value) {
@@ -29,7 +26,7 @@ func (r *report) unknownKey(in *setting, path, key string, value any) {
 	}
 
 	message := "unknown key, ignored"
-	if advice := suggest(in, key); advice != "" {
+	if advice := r.suggest(in, key); advice != "" {
 		message += "; " + advice
 	} else if isTable && len(values) == 0 {
 		return
@@ -38,7 +35,10 @@ func (r *report) unknownKey(in *setting, path, key string, value any) {
 }
 
 // suggest says what the author probably meant: the same key in another table, or a similar one.
-func suggest(in *setting, key string) string {
+func (r *report) suggest(in *setting, key string) string {
+	if !r.wantsAdvice() {
+		return ""
+	}
 	if in == runnerSchema() && slices.Contains([]string{"tags", "taglist", "rununtagged", "locked"}, fold(key)) {
 		return "GitLab keeps this setting, on the runner's page"
 	}

@@ -20,11 +20,12 @@ type Unsupported struct {
 func (u Unsupported) String() string { return u.Name + " has no effect: " + u.Reason }
 
 const (
-	noSuspend  = "environments cannot be suspended"
-	noSteps    = "jobs run as shell scripts, without the step runner"
-	noWindows  = "it concerns Windows or PowerShell"
-	noDocker   = "it concerns another executor"
-	oneLogForm = "log fields have one set of names"
+	noSuspend    = "environments cannot be suspended"
+	noSteps      = "jobs run as shell scripts, without the step runner"
+	noWindows    = "it concerns Windows or PowerShell"
+	noDocker     = "it concerns another executor"
+	officialOnly = "only upstream's helper image reads it"
+	oneLogForm   = "log fields have one set of names"
 )
 
 // unsupportedKeys are the keys without effect. A table stands for all that is in it.
@@ -50,6 +51,14 @@ var unsupportedKeys = []Unsupported{
 var unsupportedFlags = []Unsupported{
 	{"FF_USE_LEGACY_KUBERNETES_EXECUTION_STRATEGY", "stages always run through the pod's driver"},
 	{"FF_USE_DUMB_INIT_WITH_KUBERNETES_EXECUTOR", "the pod's driver always reaps orphaned processes"},
+	{"FF_RESOLVE_FULL_TLS_CHAIN", "jobs get the chain that the manager verified, and nothing is fetched"},
+	{"FF_WAIT_FOR_POD_TO_BE_REACHABLE", "attaching to a pod is always retried"},
+	{"FF_USE_DYNAMIC_TRACE_FORCE_SEND_INTERVAL", "a quiet job's keep-alive always follows GitLab's interval"},
+	{"FF_LOG_IMAGES_CONFIGURED_FOR_JOB", "the manager's log does not list a job's images"},
+	{"FF_USE_FASTZIP", officialOnly},
+	{"FF_USE_PARALLEL_ARTIFACT_TRANSFER", officialOnly},
+	{"FF_POSIXLY_CORRECT_ESCAPES", "scripts are always quoted as POSIX has it"},
+	{"FF_USE_LEGACY_BASH_EVAL", "scripts use no eval"},
 	{"FF_SUSPENDABLE_ENVIRONMENTS", noSuspend},
 	{"FF_CONCRETE", noSteps},
 	{"FF_SCRIPT_TO_STEP_MIGRATION", noSteps},
@@ -61,6 +70,7 @@ var unsupportedFlags = []Unsupported{
 	{"FF_USE_WINDOWS_JOB_OBJECT", noWindows},
 	{"FF_USE_POWERSHELL_PATH_RESOLVER", noWindows},
 	{"FF_DISABLE_POWERSHELL_STDIN", noWindows},
+	{"FF_TEST_FEATURE", "it exists for upstream's tests"},
 	{"FF_NETWORK_PER_BUILD", noDocker},
 	{"FF_DISABLE_UMASK_FOR_DOCKER_EXECUTOR", noDocker},
 	{"FF_USE_INIT_WITH_DOCKER_EXECUTOR", noDocker},
@@ -73,13 +83,21 @@ var unsupportedFlags = []Unsupported{
 // isOn gives a flag's value for that job.
 func InertFlags(isOn func(name string) bool) []Unsupported {
 	var inert []Unsupported
-	for _, flag := range featureflags.GetAll() {
-		i := slices.IndexFunc(unsupportedFlags, func(u Unsupported) bool { return u.Name == flag.Name })
-		if i >= 0 && isOn(flag.Name) != flag.DefaultValue {
-			inert = append(inert, unsupportedFlags[i])
+	defaults := flagDefaults()
+	for _, flag := range unsupportedFlags {
+		if isOn(flag.Name) != defaults[flag.Name] {
+			inert = append(inert, flag)
 		}
 	}
 	return inert
+}
+
+func flagDefaults() map[string]bool {
+	defaults := map[string]bool{}
+	for _, flag := range featureflags.GetAll() {
+		defaults[flag.Name] = flag.DefaultValue
+	}
+	return defaults
 }
 
 // WhySkipped says why this program cannot serve a runner's entry, and which key says so.
@@ -122,10 +140,7 @@ func (r *report) checkSupported(name, path string, value any) {
 
 // checkFeatureFlags warns of the flags that a runner sets to no effect.
 func (r *report) checkFeatureFlags(path string, runner *common.RunnerConfig) {
-	values, keys := map[string]bool{}, map[string]string{}
-	for _, flag := range featureflags.GetAll() {
-		values[flag.Name] = flag.DefaultValue
-	}
+	values, keys := flagDefaults(), map[string]string{}
 	known := slices.Sorted(maps.Keys(values))
 
 	for i, variable := range runner.Environment {
@@ -136,6 +151,9 @@ func (r *report) checkFeatureFlags(path string, runner *common.RunnerConfig) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(runner.FeatureFlags)) {
 		values[name], keys[name] = runner.FeatureFlags[name], JoinKey(path+".feature_flags", name)
+		if !r.wantsAdvice() {
+			continue
+		}
 		switch similar, _ := nearest(name, known, strings.Clone); {
 		case similar == "":
 			r.warn(keys[name], "unknown or retired feature flag, ignored")

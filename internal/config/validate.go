@@ -52,7 +52,7 @@ func (r *report) checkRunner(at string, runner *common.RunnerConfig, globalLabel
 		r.checkAnnotationSize(at+".autoscaler.pause_pod_annotations", k.Autoscaler.PausePodAnnotations)
 	}
 	if k.Reaper != nil {
-		r.checkReaper(at+".reaper", k)
+		r.checkReaper(at+".reaper", k.Reaper)
 	}
 	for i, patch := range k.PodSpec {
 		r.checkPatch(nth(at+".pod_spec", i), patch)
@@ -108,13 +108,10 @@ func (r *report) checkAnnotationSize(at string, annotations map[string]string) {
 	}
 }
 
-func (r *report) checkReaper(at string, k *common.KubernetesConfig) {
-	if busy, idle := k.Reaper.GetBusyMaxAge(), k.Reaper.GetIdleMaxAge(); busy < idle {
+func (r *report) checkReaper(at string, reaper *common.KubernetesReaperConfig) {
+	if busy, idle := reaper.GetBusyMaxAge(), reaper.GetIdleMaxAge(); busy < idle {
 		r.fault(at+".busy_max_age", "%s is below idle_max_age (%s), so a running job would go sooner than a finished one; "+
 			"raise busy_max_age or lower idle_max_age", busy, idle)
-	}
-	if pending, wait := k.Reaper.GetPendingMaxAge(), k.GetPollTimeout(); pending < wait {
-		r.warn(at+".pending_max_age", "%s is below poll_timeout (%s), the time that a job may wait for its pod", pending, wait)
 	}
 }
 

@@ -58,7 +58,8 @@ func runnerTraps(runner *common.RunnerConfig) []trap {
 		apply("pod_annotations", k.PodAnnotations, retired, protectsWaitingPods),
 		apply("running_pod_annotations", k.RunningPodAnnotations, reserved, retired, protectsNothing),
 		apply("running_manager_annotations", k.RunningManagerAnnotations, retired, protectsNothing),
-		jobTraps(runner),
+		podTraps(runner),
+		cacheTraps(runner),
 	)
 	if pool := k.Autoscaler; pool != nil {
 		traps = slices.Concat(traps,
@@ -151,18 +152,26 @@ func poolTraps(runner *common.RunnerConfig) []trap {
 	return traps
 }
 
-// jobTraps tries what each job does with the settings, short of calling the cluster or the cache's store.
-func jobTraps(runner *common.RunnerConfig) []trap {
-	var traps []trap
-	if _, err := podspec.Typical(runner); err != nil {
-		traps = append(traps, trap{"kubernetes", "a job that asks for nothing would fail: " + err.Error()})
-	}
-	if _, err := cache.NewStore(runner, nil); err != nil {
-		traps = append(traps, trap{"cache", "jobs would have no remote cache: " + err.Error()})
-	}
+// podTraps builds the pod of a job that asks for nothing.
+func podTraps(runner *common.RunnerConfig) []trap {
+	plan, err := podspec.TypicalPlan(runner)
 	patches := featureflags.UseAdvancedPodSpecConfiguration
-	if len(runner.Kubernetes.PodSpec) > 0 && !spec.Flags(&spec.Payload{}, runner)[patches] {
-		traps = append(traps, trap{"kubernetes.pod_spec", "applies only to jobs that ask for it; write " + patches + " = true in [runners.feature_flags]"})
+	switch {
+	case err != nil:
+		return []trap{{"kubernetes", "a job that asks for nothing would fail: " + err.Error()}}
+	case len(runner.Kubernetes.PodSpec) > 0 && !spec.Flags(&spec.Payload{}, runner)[patches]:
+		return []trap{{"kubernetes.pod_spec", "applies only to jobs that ask for it; write " + patches + " = true in [runners.feature_flags]"}}
+	}
+	var traps []trap
+	for _, warning := range plan.Warnings {
+		traps = append(traps, trap{"kubernetes", "each job would be warned: " + warning})
 	}
 	return traps
+}
+
+func cacheTraps(runner *common.RunnerConfig) []trap {
+	if _, err := cache.NewStore(runner, nil); err != nil {
+		return []trap{{"cache", "jobs would have no remote cache: " + err.Error()}}
+	}
+	return nil
 }
