@@ -1,0 +1,115 @@
+package kubernetes
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/gitlabrunner/gitlab-runner/internal/spec"
+)
+
+var noon = time.Date(2026, 1, 2, 12, 0, 0, 0, time.UTC)
+
+type edit func(*sighting)
+
+func testPod(edits ...edit) sighting {
+	limit := corev1.ResourceRequirements{Limits: corev1.ResourceList{"memory": resource.MustParse("48Mi")}}
+	pod := sighting{Pod: &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Name: "p"},
+		Spec: corev1.PodSpec{NodeName: "n", Containers: []corev1.Container{
+			{Name: "build", Image: "app:1", Resources: limit}, {Name: "helper", Image: "helper:1"}, {Name: "db", Image: "postgres:71"},
+		}},
+		Status: corev1.PodStatus{Phase: corev1.PodRunning},
+	}}
+	for _, edit := range edits {
+		edit(&pod)
+	}
+	return pod
+}
+
+func inState(name string, state corev1.ContainerState) edit {
+	return func(p *sighting) {
+		p.Status.ContainerStatuses = append(p.Status.ContainerStatuses, corev1.ContainerStatus{Name: name, State: state})
+	}
+}
+
+func exited(name string, code int32, reason, message string) edit {
+	return inState(name, corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: code, Reason: reason, Message: message}})
+}
+
+func waiting(name, reason, message string) edit {
+	return inState(name, corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: reason, Message: message}})
+}
+
+func graceEnds(in time.Duration) edit {
+	return func(p *sighting) { p.DeletionTimestamp = &metav1.Time{Time: noon.Add(in)} }
+}
+
+func disrupted(reason string) edit {
+	return func(p *sighting) {
+		p.Status.Conditions = []corev1.PodCondition{{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: reason, Message: "why"}}
+	}
+}
+
+func failedBy(reason, message string) edit {
+	return func(p *sighting) {
+		p.Status.Phase, p.Status.Reason, p.Status.Message = corev1.PodFailed, reason, message
+	}
+}
+
+func gone(p *sighting) { p.gone = true }
+
+func TestDiagnoseFindsNothing(t *testing.T) {
+	for name, pod := range map[string]sighting{
+		"a running pod":             testPod(),
+		"within its grace period":   testPod(graceEnds(time.Minute), disrupted("EvictionByEvictionAPI")),
+		"a dead service":            testPod(exited("db", 1, "Error", "")),
+		"a container being made":    testPod(waiting("build", "ContainerCreating", "")),
+		"the kubelet's rate limit":  testPod(waiting("build", "ErrImagePull", "pull QPS exceeded")),
+		"a runtime that is slow":    testPod(waiting("build", "CreateContainerError", "context deadline exceeded")),
+		"a Secret not yet in cache": testPod(waiting("db", "CreateContainerConfigError", "failed to sync secret cache")),
+	} {
+		assert.Nil(t, diagnose(pod, true, noon), name)
+	}
+}
+
+func TestDiagnose(t *testing.T) {
+	const system, config = spec.SystemFailure, spec.ConfigurationError
+	for name, c := range map[string]struct {
+		pod       sighting
+		fresh     bool
+		reason    spec.FailureReason
+		escapable bool
+		says      string
+	}{
+		"deleted":               {testPod(gone), false, system, true, "pod p was deleted"},
+		"preempted":             {testPod(gone, disrupted("PreemptionByScheduler")), false, system, true, "pod p was preempted (PreemptionByScheduler: why)"},
+		"evicted, grace over":   {testPod(graceEnds(0), disrupted("EvictionByEvictionAPI"), exited("build", 137, "Error", "")), false, system, true, "pod p was evicted"},
+		"terminating, no code":  {testPod(graceEnds(time.Minute)), true, system, true, "pod p was deleted"},
+		"on a dead node":        {testPod(graceEnds(-time.Minute)), false, system, true, "node n does not answer"},
+		"node short of memory":  {testPod(failedBy("Evicted", "The node was low on resource: memory.")), true, system, true, "evicted by node n: The node was low"},
+		"over its own disk":     {testPod(failedBy("Evicted", `Usage of EmptyDir volume "scripts" exceeds the limit "1Mi".`)), true, system, false, `"scripts" exceeds`},
+		"refused by a kubelet":  {testPod(failedBy("OutOfcpu", "no room")), true, system, true, "OutOfcpu: no room"},
+		"past its deadline":     {testPod(failedBy("DeadlineExceeded", "")), false, spec.ExecutionTimeout, false, "DeadlineExceeded"},
+		"node restarted":        {testPod(exited("build", 255, "Unknown", "")), true, system, true, "node n has lost"},
+		"OOM under cgroup v2":   {testPod(exited("build", 137, "OOMKilled", "")), false, system, false, `"build" ran out of memory (OOMKilled); its memory limit is 48Mi`},
+		"OOM with no limit":     {testPod(exited("helper", 137, "OOMKilled", "")), false, system, false, `"helper" ran out of memory (OOMKilled); it has no memory limit`},
+		"no shell, containerd":  {testPod(exited("build", 128, "StartError", `exec: "sh": executable file not found in $PATH`)), true, config, false, `"app:1" of container "build" does not have a shell`},
+		"no shell, CRI-O":       {testPod(waiting("helper", "CreateContainerError", "executable file `bash` not found")), true, config, false, "needs bash"},
+		"entrypoint gives up":   {testPod(exited("build", 3, "Error", "")), true, system, false, `"build" (app:1) has exited with code 3`},
+		"no such tag":           {testPod(waiting("db", "ErrImagePull", "manifest unknown")), true, config, false, `cannot pull image "postgres:71" for container "db"`},
+		"registry out of reach": {testPod(waiting("build", "ImagePullBackOff", "dial tcp: lookup r: no such host")), true, spec.DependencyFailure, false, "no such host"},
+		"another pull error":    {testPod(waiting("build", "ErrImagePull", "bad layer")), true, spec.ImagePullFailure, false, "bad layer"},
+		"root where none may":   {testPod(waiting("build", "CreateContainerConfigError", "will run as root")), true, config, false, "will run as root"},
+	} {
+		if f := diagnose(c.pod, !c.fresh, noon); assert.NotNil(t, f, name) {
+			assert.Equal(t, c.reason, spec.AsFailure(f).Reason, name)
+			assert.Equal(t, c.escapable, f.escapable, name)
+			assert.Contains(t, f.Message, c.says, name)
+		}
+	}
+}

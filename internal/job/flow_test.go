@@ -1,0 +1,121 @@
+package job
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/driver"
+	"github.com/gitlabrunner/gitlab-runner/internal/spec"
+)
+
+func testJob(t *testing.T, runner common.RunnerConfig, variables ...string) *spec.Job {
+	t.Helper()
+	job, err := spec.NewJob(spec.Assignment{Received: time.Unix(1000, 0), Payload: &spec.Payload{
+		RunnerInfo: spec.RunnerInfo{Timeout: 3600}, Variables: spec.ParseEnvironment(variables),
+		Steps: []spec.Step{{Name: "script"}, {Name: "release"}, {Name: "after_script"}},
+	}}, &runner)
+	require.NoError(t, err)
+	return job
+}
+
+func TestFlow(t *testing.T) {
+	failed := func(reason spec.FailureReason) outcome { return outcome{Ran: true, Failure: spec.Fail(reason, "")} }
+	exit, lost, canceled, late := failed(spec.ScriptFailure), failed(spec.SystemFailure), failed(spec.Canceled), failed(spec.ExecutionTimeout)
+	over := late
+	over.Fatal = true
+	const (
+		fetched = "get_sources restore_cache download_artifacts "
+		built   = fetched + "step_script step_release after_script:success "
+		good    = "archive_cache upload_artifacts_on_success cleanup_file_variables"
+		bad     = "archive_cache_on_failure upload_artifacts_on_failure cleanup_file_variables"
+	)
+	for name, c := range map[string]struct {
+		variable string
+		outcomes map[string]outcome
+		stages   string
+		reason   spec.FailureReason
+	}{
+		"passes":                    {stages: built + good},
+		"script fails":              {"", map[string]outcome{"step_script": exit}, fetched + "step_script after_script:failed " + bad, spec.ScriptFailure},
+		"release fails":             {"", map[string]outcome{"step_release": exit}, fetched + "step_script step_release after_script:failed " + bad, spec.ScriptFailure},
+		"sources fail":              {"", map[string]outcome{"get_sources": exit}, "get_sources " + bad, spec.ScriptFailure},
+		"preparing fails":           {"", map[string]outcome{"wait_for_services": exit}, "", spec.ScriptFailure},
+		"script times out":          {"", map[string]outcome{"step_script": late}, fetched + "step_script after_script:timedout " + bad, spec.ExecutionTimeout},
+		"job times out":             {"", map[string]outcome{"step_script": over}, fetched + "step_script", spec.ExecutionTimeout},
+		"job times out afterwards":  {"", map[string]outcome{"after_script": over}, built, spec.ExecutionTimeout},
+		"cancel in the script":      {"", map[string]outcome{"step_script": canceled}, fetched + "step_script after_script:canceled " + bad, spec.Canceled},
+		"cancel while fetching":     {"GET_SOURCES_ATTEMPTS=3", map[string]outcome{"get_sources": canceled}, "get_sources", spec.Canceled},
+		"cancel before the script":  {"", map[string]outcome{"step_script": {Failure: errCanceled}}, fetched + "step_script", spec.Canceled},
+		"after_script is ignored":   {"", map[string]outcome{"after_script": exit}, built + good, ""},
+		"after_script counts":       {"AFTER_SCRIPT_IGNORE_ERRORS=false", map[string]outcome{"after_script": exit}, built + bad, spec.ScriptFailure},
+		"upload fails a good job":   {"", map[string]outcome{"upload_artifacts_on_success": exit}, built + good, spec.ScriptFailure},
+		"pod lost after the script": {"", map[string]outcome{"after_script": lost, "archive_cache": lost, "cleanup_file_variables": lost}, built + good, ""},
+		"first failure wins": {
+			"", map[string]outcome{"get_sources": exit, "upload_artifacts_on_failure": lost}, "get_sources " + bad, spec.ScriptFailure,
+		},
+		"attempts clear once and back off": {
+			"GET_SOURCES_ATTEMPTS=3", map[string]outcome{"get_sources": exit}, "get_sources clear_worktree get_sources+5s get_sources+10s " + bad, spec.ScriptFailure,
+		},
+	} {
+		var stages []string
+		failure := flow(newPlan(testJob(t, common.RunnerConfig{}, c.variable)), func(s step) outcome {
+			text := string(s.stage)
+			if s.stage == "after_script" {
+				text += ":" + s.status
+			}
+			if s.delay > 0 {
+				text += fmt.Sprint("+", s.delay)
+			}
+			stages = append(stages, text)
+			return c.outcomes[string(s.stage)]
+		})
+		assert.Equal(t, strings.Fields("prepare_script wait_for_services "+c.stages), stages, name)
+		if assert.Equal(t, c.reason != "", failure != nil, name) && failure != nil {
+			assert.Equal(t, c.reason, failure.Reason, name)
+		}
+	}
+}
+
+func TestPlanWarnsOfWhatItIgnores(t *testing.T) {
+	runner := common.RunnerConfig{DebugTraceDisabled: true}
+	runner.Kubernetes.Reaper = &common.KubernetesReaperConfig{BusyMaxAge: time.Minute}
+	p := newPlan(testJob(t, runner, "GET_SOURCES_ATTEMPTS=99", "RESTORE_CACHE_ATTEMPTS=many", "RUNNER_SCRIPT_TIMEOUT=10",
+		"RUNNER_AFTER_SCRIPT_TIMEOUT=2h", "CI_DEBUG_TRACE=true", "FF_CONCRETE=true"))
+
+	assert.Equal(t, []int{10, 1}, []int{p.attempts["get_sources"], p.attempts["restore_cache"]})
+	assert.Nil(t, p.scriptLimit)
+	assert.Equal(t, defaultAfterScriptTimeout, p.afterLimit.span)
+	for _, name := range []string{"GET_SOURCES_ATTEMPTS", "RESTORE_CACHE_ATTEMPTS", "RUNNER_SCRIPT_TIMEOUT", "RUNNER_AFTER_SCRIPT_TIMEOUT", "CI_DEBUG_TRACE", "FF_CONCRETE", "busy_max_age"} {
+		assert.Contains(t, strings.Join(p.warnings, "\n"), name)
+	}
+}
+
+func TestLimitsCountFromTheirFirstStage(t *testing.T) {
+	p := newPlan(testJob(t, common.RunnerConfig{}, "RUNNER_SCRIPT_TIMEOUT=10m"))
+	assert.Equal(t, time.Unix(2600, 0), earliest(time.Unix(2000, 0), p.jobLimit, p.busyLimit, p.scriptLimit).end())
+	assert.Equal(t, time.Unix(2600, 0), earliest(time.Unix(2500, 0), p.jobLimit, p.scriptLimit).end())
+	assert.Equal(t, time.Unix(4600, 0), earliest(time.Unix(4500, 0), p.jobLimit, p.afterLimit).end())
+}
+
+func TestJudge(t *testing.T) {
+	for name, c := range map[string]struct {
+		stop   *outcome
+		marker driver.Marker
+		want   *spec.Failure
+	}{
+		"passed":           {nil, driver.Marker{}, nil},
+		"passed after OOM": {nil, driver.Marker{Remark: driver.OutOfMemory}, nil},
+		"stopped":          {&outcome{Failure: errCanceled}, driver.Marker{}, errCanceled},
+		"failed":           {nil, driver.Marker{ExitCode: 137}, &spec.Failure{Reason: spec.ScriptFailure, ExitCode: 137, Message: "command terminated with exit code 137"}},
+		"killed by OOM":    {nil, driver.Marker{ExitCode: 137, Remark: driver.OutOfMemory}, &spec.Failure{Reason: spec.SystemFailure, ExitCode: 137, Message: "command terminated with exit code 137: oom"}},
+		"failed after OOM": {nil, driver.Marker{ExitCode: 2, Remark: driver.OutOfMemory}, &spec.Failure{Reason: spec.ScriptFailure, ExitCode: 2, Message: "command terminated with exit code 2: oom"}},
+	} {
+		assert.Equal(t, c.want, judge(c.stop, &c.marker, "oom").Failure, name)
+	}
+}
