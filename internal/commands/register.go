@@ -112,6 +112,9 @@ func (r *registration) register(ctx context.Context, entry *config.Entry) error 
 	if err != nil {
 		return err
 	}
+	if key, reason := config.WhySkipped(runner); key == "executor" {
+		return errors.New(reason)
+	}
 	r.app.warn("", warnings)
 	if runner.Token == "" {
 		return fmt.Errorf("the token %q expands to nothing", entry.Text("token"))

@@ -130,6 +130,13 @@ func TestRegisterRefusesBeforeItCallsGitLab(t *testing.T) {
 	}
 }
 
+func TestRegisterSavesAWindowsRunnerAndSaysThatItWillNotRun(t *testing.T) {
+	c := newCLI(t)
+	output := c.run(0, "register", "-n", "-u", c.url, "-t", "glrt-a", "--kubernetes-node-selector", "kubernetes.io/os:windows")
+	assert.Contains(t, output, "WARNING: kubernetes.node_selector: Windows pods are not supported")
+	assert.Equal(t, []string{"glrt-a"}, c.tokens())
+}
+
 func TestRegisterExplainsARefusedToken(t *testing.T) {
 	c := newCLI(t)
 	assert.Contains(t, c.run(1, "register", "-n", "-u", c.url, "-t", "glrt-bad"), "wrong, expired or revoked")

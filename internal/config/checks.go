@@ -175,15 +175,15 @@ func checkToleration(taint, effect string) error {
 }
 
 var (
-	runnerLabelKey   = regexp.MustCompile(`^\w[\w.-]{2,64}$`)
-	runnerLabelValue = regexp.MustCompile(`^[\w.-]{1,256}$`)
+	runnerLabelKey   = regexp.MustCompile(`^\w[\w.-]{2,}$`)
+	runnerLabelValue = regexp.MustCompile(`^[\w.-]+$`)
 )
 
 func checkRunnerLabel(key, value string) error {
 	switch {
-	case !runnerLabelKey.MatchString(key):
+	case len(key) > 65 || !runnerLabelKey.MatchString(key):
 		return errors.New("is not a valid key: 3 to 65 letters, digits, '-', '_' and '.', the first no '-' or '.'")
-	case !runnerLabelValue.MatchString(value):
+	case len(value) > 256 || !runnerLabelValue.MatchString(value):
 		return fmt.Errorf("%q is not a valid value: 1 to 256 letters, digits, '-', '_' and '.'", value)
 	}
 	return nil

@@ -27,23 +27,18 @@ func (e *Entry) Set(key string, value any) { e.values[key] = value }
 // SetToken gives the entry a token and its dates.
 func (e *Entry) SetToken(token Token) { maps.Copy(e.values, token.values()) }
 
-// Runner checks the entry. One that `run` would skip is a fault here.
+// Runner checks the entry, and returns its settings and the warnings about them.
 func (e *Entry) Runner() (*common.RunnerConfig, []Problem, error) {
-	const source = "the runner's configuration"
-	loaded, err := build(source, table{"runners": []table{e.values}}, nil)
+	loaded, err := build("the runner's configuration", table{"runners": []table{e.values}}, nil)
 	if invalid, ok := errors.AsType[*Error](err); ok {
 		invalid.Faults, invalid.Warnings = relative(invalid.Faults), relative(invalid.Warnings)
 	}
 	if err != nil {
 		return nil, nil, err
 	}
-	runner := loaded.All[0]
-	if key, reason := WhySkipped(runner); reason != "" {
-		return nil, nil, &Error{Source: source, Faults: []Problem{{Key: key, Message: reason}}}
-	}
 	// Whether a token is needed is for the caller to say.
 	warnings := slices.DeleteFunc(loaded.Warnings, func(p Problem) bool { return p.Key == "runners[0]" })
-	return runner, relative(warnings), nil
+	return loaded.All[0], relative(warnings), nil
 }
 
 func relative(problems []Problem) []Problem {

@@ -74,12 +74,20 @@ func (f *RunnerFlags) Entry() (*Entry, error) {
 }
 
 // Runner returns the runner that the flags and the environment describe, and warnings about it.
+// One that cannot be served is an error.
 func (f *RunnerFlags) Runner() (*common.RunnerConfig, []Problem, error) {
 	entry, err := f.Entry()
 	if err != nil {
 		return nil, nil, err
 	}
-	return entry.Runner()
+	runner, warnings, err := entry.Runner()
+	if err != nil {
+		return nil, nil, err
+	}
+	if _, reason := WhySkipped(runner); reason != "" {
+		return nil, nil, errors.New(reason)
+	}
+	return runner, warnings, nil
 }
 
 // overlay adds to a list or a table, and replaces any other value.

@@ -119,6 +119,14 @@ func TestABadValueNamesItsFlagOrVariable(t *testing.T) {
 	}
 }
 
+func TestFlagsCannotMakeARunnerThatIsNotServed(t *testing.T) {
+	set := pflag.NewFlagSet("test", pflag.ContinueOnError)
+	flags := BindRunnerFlags(set)
+	require.NoError(t, set.Parse([]string{"--executor", "kubernetes", "--shell", "pwsh"}))
+	_, _, err := flags.Runner()
+	assert.ErrorContains(t, err, `the shell "pwsh" is not supported`)
+}
+
 func TestTemplateFillsWhatFlagsLeaveOpen(t *testing.T) {
 	entry, err := entryFrom(t, nil, "--env", "A=flag", "--limit", "0", "--kubernetes-namespace", "flag",
 		"--kubernetes-pod-labels", "both:flag", "--kubernetes-pod-labels", "empty:")

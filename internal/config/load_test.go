@@ -338,6 +338,9 @@ func FuzzParse(f *testing.F) {
 	for _, text := range savedForms() {
 		f.Add([]byte(text))
 	}
+	for _, text := range []string{`"" = 1`, `[""]`, `a = {"" = [{}], b = []}`, `"\u0052unners" = [1]`, "[[runners]]\n[[runners.runners]]\n[runners]"} {
+		f.Add([]byte(text))
+	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		loaded, err := Parse("fuzz", data)
 		if err != nil {
