@@ -30,7 +30,8 @@ func TestExampleFileLoads(t *testing.T) {
 var tomlBlock = regexp.MustCompile("(?ms)^ *```toml\n(.*?)^ *```")
 
 func TestDocumentedExamplesLoad(t *testing.T) {
-	pages := []string{"../../README.md"}
+	pages, err := filepath.Glob("../../*.md")
+	require.NoError(t, err)
 	require.NoError(t, filepath.WalkDir("../../docs", func(path string, _ fs.DirEntry, err error) error {
 		if strings.HasSuffix(path, ".md") {
 			pages = append(pages, path)
