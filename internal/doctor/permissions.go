@@ -40,6 +40,9 @@ var (
 	pool     = feature{"autoscaler", func(k *common.KubernetesConfig) bool { return k.Autoscaler.Enabled() }}
 	reaper   = feature{"reaper", func(k *common.KubernetesConfig) bool { return k.Reaper != nil }}
 
+	chosenNamespace = feature{"namespace_overwrite_allowed", func(k *common.KubernetesConfig) bool {
+		return k.NamespaceOverwriteAllowed != ""
+	}}
 	availability = feature{"resource_availability_check_max_attempts", func(k *common.KubernetesConfig) bool {
 		return k.GetResourceAvailabilityCheckMaxAttempts() > 0
 	}}
@@ -52,16 +55,18 @@ var (
 // calls, and docs/permissions.md to it.
 var permissions = []permission{
 	{everyJob, "create get delete", "pods", jobsNamespace, false, "no job can run"},
-	{everyJob, "create get", "pods/exec", jobsNamespace, false, "no job can run"},
-	{everyJob, "create get update delete", "secrets", jobsNamespace, false, "jobs with registry logins fail, and no job can be taken over"},
+	{everyJob, "create", "pods/exec", jobsNamespace, false, "no job can run"},
+	{everyJob, "get", "pods/exec", jobsNamespace, true, "jobs are driven over SPDY, which takes more memory than WebSocket"},
+	{everyJob, "create get update delete", "secrets", jobsNamespace, false, "jobs with registry logins or secret service variables fail, and no job can be taken over"},
 	{everyJob, "list watch", "pods", jobsNamespace, true, "pods are polled, and no job can be taken over"},
 	{everyJob, "get", "pods/log", jobsNamespace, true, "the output of services and entrypoints is missing from job logs"},
 	{everyJob, "create", "services", jobsNamespace, true, "a job whose image declares ports gets no Service"},
+	{everyJob, "get", "nodes", wholeCluster, true, "a job may start on a node that is being removed"},
 	{events, "list", "events", jobsNamespace, true, "job logs lack the pod's warning events"},
 	{running, "patch", "pods", jobsNamespace, true, "the annotations are set when the pod is created, also while it only waits"},
-	{running, "get", "nodes", wholeCluster, true, "a job may start on a node that is already being drained"},
 	{budgets, "create", "poddisruptionbudgets.policy", jobsNamespace, false, "nothing holds a drain back"},
 	{perJob, "create delete", "namespaces", wholeCluster, false, "no job can run"},
+	{chosenNamespace, "list", "pods", wholeCluster, true, "only jobs in the runner's namespace can be taken over"},
 	{availability, "get", "serviceaccounts", jobsNamespace, false, "the service account cannot be awaited"},
 	{pool, "create get list update delete", "deployments.apps", runnersNamespace, false, "there is no pool"},
 	{pool, "create list", "pods", runnersNamespace, true, "the runner cannot say why pause pods do not start, or land in the wrong place"},

@@ -110,6 +110,9 @@ func (b *builder) build() {
 	patches := b.patches()
 	services := b.services(sidecars(patches))
 	pod.Spec = b.podSpec(services)
+	if b.vars.expanded > maxExpandedBytes {
+		b.refuse("the variables of the job's containers expand to more than the limit of %d MiB", maxExpandedBytes>>20)
+	}
 	b.patch(&pod.Spec, patches)
 
 	// Parts of the pod are the config's own maps and pointers, which the caller must not be able to change.
@@ -174,7 +177,8 @@ func (b *builder) note(format string, args ...any) {
 
 // warn says each thing once, however many containers it concerns.
 func (b *builder) warn(format string, args ...any) {
-	if text := fmt.Sprintf(format, args...); !slices.Contains(b.plan.Warnings, text) {
+	const maxWarnings = 100
+	if text := fmt.Sprintf(format, args...); len(b.plan.Warnings) < maxWarnings && !slices.Contains(b.plan.Warnings, text) {
 		b.plan.Warnings = append(b.plan.Warnings, text)
 	}
 }

@@ -18,6 +18,8 @@ const (
 	// maxSharedBytes bounds the job's variables in one container's spec, since etcd takes 1.5 MiB for the
 	// whole pod. Scripts export every variable whatever the spec holds.
 	maxSharedBytes = 192 << 10
+	// maxExpandedBytes bounds all that references take in for one pod, so that a small job cannot ask for gigabytes.
+	maxExpandedBytes = 32 << 20
 )
 
 const (
@@ -27,9 +29,11 @@ const (
 
 // variables answers what of a job's variables may stand in a pod spec, which many people can read.
 type variables struct {
-	job    *spec.Job
-	byKey  map[string]spec.Variable
-	masked []string
+	job   *spec.Job
+	byKey map[string]spec.Variable
+	// unmask removes every masked value from a text in one pass, however many there are.
+	unmask   *strings.Replacer
+	expanded int
 }
 
 // entry is one variable of a container. A hidden one holds something masked or not public.
@@ -39,15 +43,16 @@ type entry struct {
 }
 
 func newVariables(job *spec.Job) *variables {
-	v := &variables{job: job, byKey: index(job.Env)}
+	byKey := index(job.Env)
 	// These three are credentials whether or not anyone has marked them so.
-	credentials := []string{job.Token, v.byKey[dockerAuthVariable].Value, v.byKey[bearerTokenVariable].Value}
+	credentials := []string{job.Token, byKey[dockerAuthVariable].Value, byKey[bearerTokenVariable].Value}
+	var pairs []string
 	for _, value := range slices.Concat(job.Masks(), credentials) {
 		if value = strings.TrimSpace(value); value != "" {
-			v.masked = append(v.masked, value)
+			pairs = append(pairs, value, "")
 		}
 	}
-	return v
+	return &variables{job: job, byKey: byKey, unmask: strings.NewReplacer(pairs...)}
 }
 
 func index(list spec.Variables) map[string]spec.Variable {
@@ -60,11 +65,11 @@ func index(list spec.Variables) map[string]spec.Variable {
 
 // holdsMasked goes by content, since GitLab resolves most references before it sends a job.
 func (v *variables) holdsMasked(text string) bool {
-	return slices.ContainsFunc(v.masked, func(value string) bool { return strings.Contains(text, value) })
+	return len(v.unmask.Replace(text)) < len(text)
 }
 
 // resolve expands one variable against own and then the job's variables. It stops taking in values
-// once they pass maxValueBytes, so that a few references cannot ask for gigabytes.
+// past a limit, and the result is then not used.
 func (v *variables) resolve(variable spec.Variable, own map[string]spec.Variable) entry {
 	out := entry{key: variable.Key, value: variable.Value, hidden: variable.Masked}
 	room := maxValueBytes
@@ -72,7 +77,7 @@ func (v *variables) resolve(variable spec.Variable, own map[string]spec.Variable
 		if key == "$" {
 			return "$"
 		}
-		if room < 0 {
+		if room < 0 || v.expanded > maxExpandedBytes {
 			return ""
 		}
 		from, isOwn := own[key]
@@ -83,6 +88,7 @@ func (v *variables) resolve(variable spec.Variable, own map[string]spec.Variable
 		}
 		out.hidden = out.hidden || from.Masked
 		room -= len(from.Value)
+		v.expanded += len(from.Value)
 		return from.Value
 	}
 	if !variable.Raw {

@@ -83,3 +83,13 @@ func TestWithoutUmaskTheHelperLearnsWhereToFindTheBuildUser(t *testing.T) {
 	assert.Equal(t, []string{"-", "/scripts-42-7/build-owner"}, seen(plan, "RUNNER_BUILD_OWNER_FILE"))
 	assert.Empty(t, plan.Pod.Spec.InitContainers)
 }
+
+func TestReferencesCannotAskForGigabytes(t *testing.T) {
+	var entries []string
+	for i := range 50_000 {
+		entries = append(entries, fmt.Sprintf("V%d=$LARGE", i))
+	}
+	_, err := tryPlan(t, "", public("LARGE="+strings.Repeat("x", 100<<10)), beside(spec.Image{Name: "a", Variables: spec.ParseEnvironment(entries)}))
+
+	assertFailure(t, err, spec.ConfigurationError, "the limit of 32 MiB")
+}

@@ -1,0 +1,32 @@
+package doctor
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+//go:generate go test -run TestTheChartHasTheTable -update
+
+func TestTheChartHasTheTable(t *testing.T) {
+	const file = "../../deploy/chart/permissions.yaml"
+	var want strings.Builder
+	want.WriteString("# Generated from internal/doctor/permissions.go by `make generate`. DO NOT EDIT.\n")
+	for _, p := range permissions {
+		resource, group, _ := strings.Cut(p.resource, ".")
+		fmt.Fprintf(&want, "- feature: %s\n  scope: %s\n  rule: {apiGroups: [%q], resources: [%s], verbs: [%s]}\n",
+			p.feature.name, strings.Trim(string(p.scope), "`"), group, resource, strings.ReplaceAll(p.verbs, " ", ", "))
+	}
+
+	if *update {
+		require.NoError(t, os.WriteFile(file, []byte(want.String()), 0o600))
+		return
+	}
+	text, err := os.ReadFile(file)
+	require.NoError(t, err)
+	assert.Equal(t, want.String(), string(text), "run `make generate`")
+}
