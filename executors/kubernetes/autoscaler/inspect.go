@@ -1,6 +1,7 @@
 package autoscaler
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -21,7 +22,7 @@ import (
 
 const (
 	// dryRunInterval is how often admission is tried again, as webhooks change; dryRunRetry is
-	// the same after a refusal.
+	// the same after a refusal. One that got no answer is repeated sooner.
 	dryRunInterval = 30 * time.Minute
 	dryRunRetry    = 5 * time.Minute
 	// stallLimit is how long the pool may be short before we look for the cause, and stallInterval
@@ -86,7 +87,7 @@ func (k *keeper) ensurePriorityClass(ctx context.Context) {
 			Description: "Pods that hold room for GitLab CI jobs and yield it to any other pod.",
 		}, metav1.CreateOptions{})
 	}
-	if err != nil && !apierrors.IsAlreadyExists(err) {
+	if isRefusal(err) {
 		k.notices.raise(Finding{kindPriorityClass, fmt.Sprintf(
 			"Cannot make sure that the pause pods' priority class exists; if it does not, run `kubectl create priorityclass %s --value=%d`: %v",
 			name, idlePriority, err)})
@@ -96,9 +97,12 @@ func (k *keeper) ensurePriorityClass(ctx context.Context) {
 func (k *keeper) checkAdmission(ctx context.Context, now time.Time) {
 	admission := dryRun(ctx, k.site.client, k.site.namespace, k.job, k.blueprint)
 	if admission.Job == nil || admission.Pause == nil {
-		k.log.WithField("job_pod", admission.JobErr).WithField("pause_pod", admission.PauseErr).
-			Info("Cannot compare where admission sends pause pods and job pods: a dry run was refused")
-		k.site.inspection.dryRunAt = now.Add(dryRunRetry)
+		err := cmp.Or(admission.JobErr, admission.PauseErr)
+		k.log.WithError(err).Info("Cannot yet compare where admission sends pause pods and job pods")
+		k.site.inspection.dryRunAt = now.Add(restInterval)
+		if isRefusal(err) {
+			k.site.inspection.dryRunAt = now.Add(dryRunRetry)
+		}
 		return
 	}
 	k.site.inspection.dryRunAt, k.site.inspection.job = now.Add(dryRunInterval), admission.Job

@@ -25,6 +25,8 @@ const (
 	bystanderInterval = 30 * time.Second
 	// dormant is the same when there is nothing to look after.
 	dormant = 24 * time.Hour
+	// outageLimit is how long passes may fail before preemptive_mode stops holding jobs back.
+	outageLimit = time.Minute
 )
 
 // keeper brings the cluster in line with demand, one pass at a time. It is not safe for concurrent use.
@@ -45,9 +47,9 @@ type keeper struct {
 	builtFor  *common.RunnerConfig
 
 	// target is the size that the last pass aimed at.
-	target            int
-	next, changed     time.Time
-	failing, isClosed bool
+	target                int
+	next, changed, worked time.Time
+	failing, isClosed     bool
 }
 
 // due reports whether a pass is needed. It makes no call.
@@ -62,7 +64,9 @@ func (k *keeper) due(runner *common.RunnerConfig) bool {
 
 func (k *keeper) pass(ctx context.Context, runner *common.RunnerConfig) {
 	delay, err := k.reconcile(ctx, runner)
-	k.failing = err != nil
+	if k.failing = err != nil; !k.failing || k.worked.IsZero() {
+		k.worked = k.clock.Now()
+	}
 	switch {
 	case err == nil:
 		k.notices.clear(kindUnmanaged)
@@ -83,7 +87,7 @@ func (k *keeper) pass(ctx context.Context, runner *common.RunnerConfig) {
 		k.notices.raise(Finding{kindUnmanaged, fmt.Sprintf("Cannot keep the pause pods; jobs run without warm room: %v", err)})
 	}
 	k.metrics.showProblems(k.notices.raised)
-	k.demand.setBroken(k.notices.has(kindUnmanaged, kindRefused, kindNotStarting))
+	k.demand.setBroken(isRefusal(err) || k.clock.Since(k.worked) >= outageLimit || k.notices.has(kindRefused, kindNotStarting))
 	k.next = k.clock.Now().Add(delay)
 }
 

@@ -60,6 +60,9 @@ func Describe(runner *common.RunnerConfig) string {
 		scales = scales || policy.ScaleFactor > 0
 	}
 	text := fmt.Sprintf("%d pause pods", slices.Max(counts))
+	if slices.Max(counts) == 1 {
+		text = "1 pause pod"
+	}
 	if len(counts) > 1 || len(config.Policy[0].Periods) > 0 {
 		text = "up to " + text + " by schedule"
 	}

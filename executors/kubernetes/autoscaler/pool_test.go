@@ -206,6 +206,13 @@ func TestPreemptiveModeNeverDeadlocks(t *testing.T) {
 	w.run(time.Minute)
 	assert.Len(t, reserveAll(t, forbidden), 10)
 	assert.Equal(t, 1, forbidden.said("cannot list"))
+
+	w.fault = errors.New("timeout")
+	cutOff := w.start(testRunner(policy{IdleCount: 1, PreemptiveMode: true}), "c")
+	w.run(30 * time.Second)
+	assert.Empty(t, reserveAll(t, cutOff), "a short outage lets no job through")
+	w.run(time.Minute)
+	assert.Len(t, reserveAll(t, cutOff), 10)
 }
 
 func TestAHiddenPolicyIsSaidOnce(t *testing.T) {

@@ -22,6 +22,11 @@ var (
 	errOutdated = errors.New("the listing is out of date")
 )
 
+// isRefusal tells an answer that will be the same next time from an outage.
+func isRefusal(err error) bool {
+	return apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)
+}
+
 // place is where a pool is.
 type place struct{ host, context, namespace string }
 
