@@ -1,0 +1,298 @@
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/gitlabrunner/gitlab-runner/ci/internal/gitlab"
+	"github.com/gitlabrunner/gitlab-runner/ci/internal/harness"
+	"github.com/gitlabrunner/gitlab-runner/ci/internal/images"
+)
+
+// countTo is a script line that prints line-FROM to line-TO, ten a second.
+func countTo(from, to int) string {
+	return fmt.Sprintf("for i in $(seq %d %d); do echo line-$i; sleep 0.1; done", from, to)
+}
+
+func assertCounted(t *testing.T, job *gitlab.Job, to int) {
+	t.Helper()
+	var want []string
+	for i := range to {
+		want = append(want, fmt.Sprint("line-", i+1))
+	}
+	assert.Equal(t, want, regexp.MustCompile(`(?m)^line-\d+$`).FindAllString(job.Log(), -1))
+}
+
+func assertFailed(t *testing.T, w *harness.World, job *gitlab.Job, reason string, says ...string) {
+	t.Helper()
+	assert.Equal(t, reason, w.Finish(job, gitlab.Failed).FailureReason)
+	for _, text := range says {
+		assert.Contains(t, job.Log(), text)
+	}
+}
+
+func evict(t *testing.T, w *harness.World, pod *corev1.Pod, grace int64) {
+	t.Helper()
+	require.NoError(t, w.Core.Pods(w.Namespace).EvictV1(w.Ctx, &policyv1.Eviction{
+		ObjectMeta: metav1.ObjectMeta{Name: pod.Name, Namespace: pod.Namespace}, DeleteOptions: &metav1.DeleteOptions{GracePeriodSeconds: &grace},
+	}))
+}
+
+func TestAPodLostBeforeUserCodeIsReplaced(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	gate, open := w.Gate()
+	runner := w.Start(harness.Config{Kubernetes: gate})
+	loseNextPod := func(job *gitlab.Job) { w.DeletePod(w.PodOf(job).Name, 0) }
+
+	hopeless := w.Script("@ran")
+	for range 4 {
+		loseNextPod(hopeless)
+	}
+	assertFailed(t, w, hopeless, "runner_system_failure", "was deleted", "3 of at most 3 times")
+
+	// The second pod is lost in the middle of the clone.
+	slowClone := w.GitLab.Inject(gitlab.Fault{Route: gitlab.Git, Delay: 20 * time.Second})
+	job := w.Script("@ran", "cat README.md")
+	loseNextPod(job)
+	open("node1")
+	w.Until("the clone has begun", func() bool { return len(w.GitLab.Calls(gitlab.Git)) > 0 })
+	slowClone()
+	loseNextPod(job)
+	w.Finish(job, gitlab.Success)
+	assert.Len(t, job.Reached("ran"), 1)
+	assert.Equal(t, 2, strings.Count(job.Log(), "the pod is replaced"))
+	assert.InDelta(t, 5, runner.Metric("gitlab_runner_kubernetes_pods_replaced_total", `reason="lost"`), 0)
+	w.AwaitNoLeftovers()
+}
+
+func TestAPodLostMidJob(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	w.Start(harness.Config{})
+	held := gitlab.JobSpec{Script: []string{"@on", "echo done"}, After: []string{"echo after"}, Hold: []string{"on"}}
+	deleted, late, inTime := w.Submit(held), w.Submit(held), w.Submit(held)
+
+	w.DeletePod(w.Reach(deleted, "on").Name, 0)
+	evict(t, w, w.Reach(late, "on"), 1)
+	evict(t, w, w.Reach(inTime, "on"), 300)
+	w.AwaitLog(inTime, "as long as its grace period lasts")
+	inTime.Release("on")
+
+	assertFailed(t, w, deleted, "runner_system_failure", "was deleted")
+	assertFailed(t, w, late, "runner_system_failure", "was evicted (EvictionByEvictionAPI")
+	w.Finish(inTime, gitlab.Success)
+	assert.Subset(t, inTime.Lines(), []string{"done", "after"})
+	assert.Len(t, slices.Concat(deleted.Reached("on"), late.Reached("on"), inTime.Reached("on")), 3)
+	w.AwaitNoLeftovers()
+}
+
+func TestFailuresNameTheirCause(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	w.Start(harness.Config{Runner: "output_limit = 8", Kubernetes: `memory_limit = "48Mi"`})
+	oom := w.Script("yes | head -n 5000 || true", "head -c 500m /dev/zero | tail")
+	bare := w.Submit(gitlab.JobSpec{Script: []string{"true"}, Image: w.Image("bare", images.Spec{Bare: true, Files: map[string]string{"/app": "x"}})})
+	missing := w.Submit(gitlab.JobSpec{Script: []string{"true"}, Image: "e2e.invalid/missing:1"})
+	steps := w.Submit(gitlab.JobSpec{Payload: gitlab.M{"run": `[{"name": "a", "script": "true"}]`}})
+	huge := w.Submit(gitlab.JobSpec{Script: []string{"true"}, Vars: map[string]string{"HUGE": strings.Repeat("x", 200<<10)}})
+	service := w.Submit(gitlab.JobSpec{Script: []string{"@on"}, Hold: []string{"on"}, Services: []gitlab.M{
+		{"name": harness.BusyboxImage, "alias": "db", "entrypoint": []string{"sh", "-c", "echo no-data-dir; exit 3"}},
+	}})
+
+	assertFailed(t, w, oom, "runner_system_failure", "exceeded limit", `"build" ran out of memory (OOMKilled)`, "48Mi")
+	assertFailed(t, w, bare, "runner_configuration_error", "does not have a shell")
+	assertFailed(t, w, missing, "runner_external_dependency_failure", `cannot pull image "e2e.invalid/missing:1"`)
+	assertFailed(t, w, steps, "runner_configuration_error", "`run:` steps are not supported")
+	assertFailed(t, w, huge, "runner_configuration_error", "variable HUGE is too large")
+	w.AwaitLog(service, "has exited with code 3")
+	service.Release("on")
+	w.Finish(service, gitlab.Success)
+	assert.Contains(t, service.Lines(), "no-data-dir")
+
+	w.Kubectl("label", "namespace", w.Namespace, "pod-security.kubernetes.io/enforce=restricted")
+	assertFailed(t, w, w.Script("true"), "runner_system_failure", "violates PodSecurity")
+	w.AwaitNoLeftovers()
+}
+
+func TestAJobThatMisusesItsPod(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	runner := w.Start(harness.Config{Runner: `environment = ["FF_USE_ADVANCED_POD_SPEC_CONFIGURATION=true"]`, Kubernetes: `
+[[runners.kubernetes.pod_spec]]
+name = "a small folder"
+patch = '{"volumes": [{"name": "scripts", "emptyDir": {"medium": "Memory", "sizeLimit": "1Mi"}}]}'`})
+	wipes := w.Submit(gitlab.JobSpec{Script: []string{"rm -rf /scripts-*/* /logs-*/*", "echo still-here"}, After: []string{"echo after"}})
+	fills := w.Submit(gitlab.JobSpec{Script: []string{"cd /scripts-*", "cat /dev/zero > filler"}, After: []string{"echo after"}})
+	floods := w.Submit(gitlab.JobSpec{Script: []string{"head -c 100m /dev/zero | tr '\\0' x", "@on", "exit 5"}, Hold: []string{"on"}})
+
+	w.Finish(wipes, gitlab.Success)
+	assert.Subset(t, wipes.Lines(), []string{"still-here", "after"})
+	assert.Contains(t, wipes.Log(), "emptied the runner's own folder")
+	w.Finish(fills, gitlab.Failed)
+	assert.Contains(t, fills.Log(), "no space is left in the runner's own folder")
+
+	pod := w.Reach(floods, "on")
+	assert.Equal(t, "9437184", strings.TrimSpace(w.Kubectl("exec", pod.Name, "-c", "helper", "--", "sh", "-c", "head -c 9437184 /logs-*/log | wc -c; find /logs-*/log -size +9300k")))
+	floods.Release("on")
+	assert.Equal(t, 5, w.Finish(floods, gitlab.Failed).ExitCode)
+	assert.Less(t, runner.Usage().PeakMemory, int64(100<<20), "the manager has held the line")
+}
+
+func TestSecretsStayOutOfSight(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	w.Start(harness.Config{})
+	job := w.Submit(gitlab.JobSpec{
+		Script: []string{"echo $SECRET", "@on"}, Hold: []string{"on"}, Variables: []gitlab.Variable{{Key: "SECRET", Value: "hunter2hunter2", Masked: true}},
+		Services: []gitlab.M{{"name": harness.BusyboxImage, "alias": "side", "entrypoint": []string{"sleep", "inf"}}},
+	})
+	pod := w.Reach(job, "on")
+	state, err := w.Core.Secrets(w.Namespace).Get(w.Ctx, pod.Name+"-state", metav1.GetOptions{})
+	require.NoError(t, err)
+	search := "cat /proc/*/environ /proc/*/cmdline /scripts-*/*.sh /logs-*/log $(find /builds -type f ! -path '*/objects/*' ! -name '.gitlab-runner*') 2>/dev/null; true"
+	for place, text := range map[string]string{
+		"the pod": pod.String(), "its logs": w.Kubectl("logs", pod.Name, "--all-containers"), "its state": fmt.Sprintf("%s", state.Data),
+		"a service": w.Kubectl("exec", pod.Name, "-c", "side", "--", "sh", "-c", search),
+	} {
+		for _, secret := range []string{"hunter2hunter2", job.Token, gitlab.RunnerToken} {
+			assert.False(t, strings.Contains(text, secret), "%s shows %s", place, secret)
+		}
+	}
+	for _, container := range []string{"build", "helper"} {
+		assert.False(t, strings.Contains(w.Kubectl("exec", pod.Name, "-c", container, "--", "sh", "-c", search), gitlab.RunnerToken), container)
+	}
+	job.Release("on")
+	w.Finish(job, gitlab.Success)
+	w.AwaitNoLeftovers()
+}
+
+func TestCancelAndAbortEndAStubbornScript(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	w.Start(harness.Config{})
+	stubborn := gitlab.JobSpec{
+		Script: []string{"trap '' TERM", "sleep 600 &", "@on", "sleep 600"}, After: []string{"echo sleepers=$(pgrep -f 'sleep 60[0]' | wc -l)"},
+		Image: harness.BusyboxImage,
+	}
+	canceled, aborted := w.Submit(stubborn), w.Submit(stubborn)
+	w.Reach(canceled, "on")
+	pod := w.Reach(aborted, "on")
+	canceled.Cancel()
+	aborted.Abort()
+
+	w.Until("the aborted job's pod is gone", func() bool { return w.Pod(pod.Name) == nil })
+	assert.NotContains(t, aborted.Log(), "sleepers=")
+	w.Finish(canceled, gitlab.Canceled)
+	assert.Contains(t, canceled.Lines(), "sleepers=0")
+}
+
+func TestBrokenStreamsLoseNoLine(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	runner := w.NewRunner()
+	proxy := runner.UseProxy()
+	runner.Configure(harness.Config{})
+	runner.Start()
+	job := w.Submit(gitlab.JobSpec{Script: []string{countTo(1, 20), "@cut", countTo(21, 40), "@mute", countTo(41, 60)}, After: []string{"echo after"}, Hold: []string{"mute"}})
+
+	w.Reach(job, "cut")
+	proxy.Cut()
+	w.AwaitLog(job, "line-40")
+	proxy.Silence()
+	job.Release("mute")
+	w.Finish(job, gitlab.Success)
+	assertCounted(t, job, 60)
+	assert.Contains(t, job.Lines(), "after")
+	w.AwaitNoLeftovers()
+}
+
+func TestGitLabMisbehaves(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	w.Start(harness.Config{})
+	job := w.Submit(gitlab.JobSpec{Script: []string{countTo(1, 20), "@half", countTo(21, 40), "@end"}, Hold: []string{"half"}})
+	w.AwaitLog(job, "line-20")
+	job.TruncateTrace(100)
+	job.DeferResult(2)
+	w.GitLab.Inject(gitlab.Fault{Route: gitlab.PatchTrace, Times: 1, LoseReply: true})
+	w.GitLab.Inject(gitlab.Fault{Route: gitlab.PatchTrace, Times: 1, Status: http.StatusTooManyRequests, RetryAfter: 3 * time.Second})
+	w.GitLab.SetDown(true)
+	job.Release("half")
+	w.Reach(job, "end")
+	w.Throughout(3*time.Second, "the job waits for GitLab", func() bool { return w.FindPodOf(job) != nil })
+	w.GitLab.SetDown(false)
+
+	assert.NotEmpty(t, w.Finish(job, gitlab.Success).Checksum)
+	assertCounted(t, job, 40)
+	calls := w.GitLab.Calls(gitlab.PatchTrace)
+	limited := slices.IndexFunc(calls, func(c gitlab.Call) bool { return c.Status == http.StatusTooManyRequests })
+	require.GreaterOrEqual(t, limited, 0)
+	assert.GreaterOrEqual(t, calls[limited+1].Time.Sub(calls[limited].Time), 3*time.Second)
+}
+
+func TestAnUnfitRunnerLeavesJobsInTheQueue(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	w.Grant(harness.StockRole.Without("pods", "create"))
+	runner := w.NewRunner()
+	proxy := runner.UseProxy()
+	runner.Configure(harness.Config{})
+	runner.Start()
+	awaitUnready := func(why string) {
+		w.Until("the runner is not ready: "+why, func() bool {
+			status, body := runner.Get("/health/ready")
+			return status == http.StatusServiceUnavailable && strings.Contains(body, why)
+		})
+	}
+	job := w.Script("true")
+	awaitUnready("may not create pods")
+	proxy.SetDown(true)
+	w.Grant(harness.StockRole)
+	awaitUnready("does not answer")
+	assert.Equal(t, gitlab.Pending, job.Status().State)
+	proxy.SetDown(false)
+	w.Finish(job, gitlab.Success)
+}
+
+// These share one test, since each needs the cluster to itself.
+func TestClusterTrouble(t *testing.T) {
+	w := harness.Exclusive(t)
+	w.Start(harness.Config{Kubernetes: `
+node_tolerations = {"karpenter.sh/disrupted" = ""}
+running_pod_annotations = {"karpenter.sh/do-not-disrupt" = "true"}
+[[runners.kubernetes.affinity.node_affinity.preferred_during_scheduling_ignored_during_execution]]
+weight = 100
+preference.match_expressions = [{key = "e2e.invalid/preferred", operator = "Exists"}]`})
+
+	// The toleration stands in for a taint that comes between placement and attach.
+	w.LabelNode("node1", "e2e.invalid/preferred", "true")
+	w.Kubectl("taint", "node", "node1", "karpenter.sh/disrupted:NoSchedule")
+	t.Cleanup(func() { w.Kubectl("taint", "node", "node1", "karpenter.sh/disrupted-") })
+	job := w.Submit(gitlab.JobSpec{Script: []string{"@on", countTo(1, 50)}, After: []string{"echo after"}})
+	require.Equal(t, "node1", func() (node string) {
+		w.Until("the pod is placed", func() bool { node = w.PodOf(job).Spec.NodeName; return node != "" })
+		return node
+	}())
+	w.Kubectl("label", "node", "node1", "e2e.invalid/preferred-")
+	w.LabelNode("node2", "e2e.invalid/preferred", "true")
+	assert.Equal(t, "node2", w.Reach(job, "on").Spec.NodeName)
+
+	w.RestartAPIServer()
+	w.Finish(job, gitlab.Success)
+	assert.Contains(t, job.Log(), "node node1 is being removed")
+	assertCounted(t, job, 50)
+	assert.Contains(t, job.Lines(), "after")
+	w.Until("the pod is gone", func() bool { return w.FindPodOf(job) == nil })
+}

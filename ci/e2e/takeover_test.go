@@ -1,0 +1,120 @@
+package e2e
+
+import (
+	"crypto/rand"
+	"encoding/hex"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/gitlabrunner/gitlab-runner/ci/internal/gitlab"
+	"github.com/gitlabrunner/gitlab-runner/ci/internal/harness"
+)
+
+const takeovers = "gitlab_runner_kubernetes_job_takeovers_total"
+
+// heirloom is a job that shows whether its log, masks, later stages and result all pass to a successor.
+func heirloom() gitlab.JobSpec {
+	return gitlab.JobSpec{
+		Script:    []string{"@once", countTo(1, 20), "@middle", "echo s=$SECRET", countTo(21, 40), "echo made > out", "exit 3"},
+		After:     []string{"echo status=$CI_JOB_STATUS"},
+		Hold:      []string{"middle"},
+		Variables: []gitlab.Variable{{Key: "SECRET", Value: "hunter2hunter2", Masked: true}},
+		Artifacts: []gitlab.M{{"paths": []string{"out"}, "when": "always", "artifact_type": "archive", "artifact_format": "zip"}},
+	}
+}
+
+func assertInherited(t *testing.T, w *harness.World, job *gitlab.Job) gitlab.Status {
+	t.Helper()
+	status := w.Finish(job, gitlab.Failed)
+	assert.Equal(t, 3, status.ExitCode)
+	assertCounted(t, job, 40)
+	assert.Len(t, job.Reached("once"), 1)
+	assert.Subset(t, job.Lines(), []string{"s=[MASKED]", "status=failed"})
+	assert.Equal(t, 1, strings.Count(job.Log(), `Executing "step_script"`))
+	assert.Equal(t, 1, strings.Count(job.Log(), "ERROR: Job failed"))
+	assert.NotNil(t, job.Artifact("archive"))
+	return status
+}
+
+func TestARestartedManagerGoesOn(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	w.Grant(harness.StockRole)
+	runner := w.Start(harness.Config{Kubernetes: `node_selector_overwrite_allowed = ".*"`})
+	spec := heirloom()
+	running := w.Submit(spec)
+	spec.Vars = map[string]string{"KUBERNETES_NODE_SELECTOR_1": w.Namespace + "=open"}
+	waiting := w.Submit(spec)
+	w.AwaitLog(running, "line-20")
+	w.Reach(running, "middle")
+	w.AwaitLog(waiting, "the scheduler says")
+
+	runner.Kill()
+	running.Release("middle")
+	waiting.Release("middle")
+	runner.Start()
+	assert.NotEmpty(t, assertInherited(t, w, running).Checksum)
+	w.AwaitLog(waiting, "has taken over")
+	w.LabelNode("node2", w.Namespace, "open")
+	assertInherited(t, w, waiting)
+	w.AwaitNoLeftovers()
+}
+
+// The first manager is only frozen, so that it comes back to find its job gone.
+func TestAnotherManagerTakesOverAndTheFirstStandsDown(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	config := harness.Config{Kubernetes: `running_pod_annotations = {"karpenter.sh/do-not-disrupt" = "true"}`}
+	first := w.Start(config)
+	job := w.Submit(heirloom())
+	w.AwaitLog(job, "line-20")
+	pod := w.Reach(job, "middle")
+	w.PatchPod(pod.Name, `{"metadata": {"finalizers": ["e2e.invalid/linger"]}}`)
+
+	first.Signal(syscall.SIGSTOP)
+	second := w.Start(config)
+	w.AwaitLog(job, "has taken over")
+	first.Signal(syscall.SIGCONT)
+	first.AwaitLog("left to another manager")
+	job.Release("middle")
+
+	status := assertInherited(t, w, job)
+	assert.NotEmpty(t, status.Checksum)
+	assert.Zero(t, status.LateResults)
+	assert.Equal(t, []float64{0, 1}, []float64{first.Metric(takeovers), second.Metric(takeovers)})
+	w.Until("the annotation is off", func() bool { return w.Pod(pod.Name).Annotations["karpenter.sh/do-not-disrupt"] == "" })
+}
+
+func TestALiveTwinKeepsItsJob(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	first := w.Start(harness.Config{})
+	job := w.Submit(heirloom())
+	w.Reach(job, "middle")
+
+	twin := w.NewRunner()
+	twin.WriteFile(".runner_system_id", first.SystemID)
+	twin.Configure(harness.Config{})
+	twin.Start()
+	w.Until("the twin has looked at the job", func() bool {
+		return twin.Metric("gitlab_runner_api_request_statuses_total", `endpoint="request_job"`) > 0
+	})
+	job.Release("middle")
+	assertInherited(t, w, job)
+	assert.Zero(t, twin.Metric(takeovers))
+}
+
+func TestAJobTooLargeToSaveStillRuns(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	w.Start(harness.Config{})
+	noise := make([]byte, 1<<20)
+	_, _ = rand.Read(noise)
+	job := w.Submit(gitlab.JobSpec{Script: []string{`wc -c < "$NOISE"`}, Variables: []gitlab.Variable{{Key: "NOISE", Value: hex.EncodeToString(noise), File: true}}})
+	w.Finish(job, gitlab.Success)
+	assert.Contains(t, job.Lines(), "2097152")
+	assert.Contains(t, job.Log(), "no other manager can take the job over")
+}
