@@ -36,6 +36,9 @@ func (m *manager) applyLocked(config *common.Config) error {
 		if m.stopping() {
 			return
 		}
+		if m.state == running && config.ListenAddress != m.config.ListenAddress {
+			m.log.Warn("The changed listen_address takes effect at the next start")
+		}
 		m.state, m.config = running, config
 		m.platform.configured(config.Runners)
 		for _, r := range m.runners {

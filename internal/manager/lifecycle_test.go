@@ -214,6 +214,14 @@ func TestTokensRotateAtThreeQuartersOfTheirLife(t *testing.T) {
 	})
 }
 
+func TestATokenOfUnknownAgeRotatesAtOnce(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.start(configOf(1, entry("a", func(r *common.RunnerConfig) { r.TokenExpiresAt = time.Now().Add(time.Hour) })))
+		w.pass(time.Minute)
+		assert.Equal(t, "glrt-a+", w.file.Runners[0].Token)
+	})
+}
+
 func TestATokenThatCannotBeSavedIsNotTradedIn(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.canSaveErr = errors.New("read-only file system")

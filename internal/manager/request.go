@@ -54,7 +54,10 @@ func (r *runner) dropRequest(q *request) {
 }
 
 // send makes the request, and reports whether it was cut short for having been withdrawn.
-func (m *manager) send(q *request) (offer network.Offer, cut bool, err error) {
+func (m *manager) send(q *request, now time.Time) (offer network.Offer, cut bool, err error) {
+	if q.wanted.Err() != nil {
+		return network.Offer{}, true, nil
+	}
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	settles := requestSettles
@@ -62,7 +65,7 @@ func (m *manager) send(q *request) (offer network.Offer, cut bool, err error) {
 		settles = longPollSettles
 	}
 	defer context.AfterFunc(q.wanted, func() {
-		m.pause(ctx, nil, q.opened.Add(settles))
+		m.pause(ctx, nil, now.Add(settles))
 		cancel()
 	})()
 	offer, err = q.session.RequestJob(ctx, q.lastUpdate)
@@ -72,7 +75,9 @@ func (m *manager) send(q *request) (offer network.Offer, cut bool, err error) {
 // ask makes a request, and runs the job that it brings. The slot passes from the one to the other.
 func (m *manager) ask(r *runner, q *request, release func()) {
 	defer release()
-	offer, cut, err := m.send(q)
+	// The slot was taken earlier, by as long as the last look at the cluster took.
+	sent := m.clock.Now()
+	offer, cut, err := m.send(q, sent)
 	if unusable, ok := errors.AsType[*network.UnusableJobError](err); ok {
 		m.reject(r, q, unusable)
 		return
@@ -90,7 +95,7 @@ func (m *manager) ask(r *runner, q *request, release func()) {
 			m.noteFailure(r, err)
 		default:
 			r.noteContact()
-			r.pace.gotNothing(offer, q.opened, m.clock.Now())
+			r.pace.gotNothing(offer, sent, m.clock.Now())
 		}
 	})
 	if job != nil {

@@ -26,8 +26,12 @@ type issuedToken struct {
 // rotationDue returns when the runner's token should be traded in, or zero for never.
 func rotationDue(runner *common.RunnerConfig) time.Time {
 	obtained, expires := runner.TokenObtainedAt, runner.TokenExpiresAt
-	if obtained.IsZero() || !expires.After(obtained) {
+	switch {
+	case !expires.After(obtained):
 		return time.Time{}
+	case obtained.IsZero():
+		// Its life is not known. A new token comes with both dates.
+		return time.Unix(0, 0)
 	}
 	return obtained.Add(time.Duration(float64(expires.Sub(obtained)) * rotateAt))
 }

@@ -1,0 +1,131 @@
+package e2e
+
+import (
+	"fmt"
+	"regexp"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/gitlabrunner/gitlab-runner/ci/internal/gitlab"
+	"github.com/gitlabrunner/gitlab-runner/ci/internal/harness"
+)
+
+const (
+	reaperMetric     = "gitlab_runner_kubernetes_reaper_"
+	reaperShortToken = "example01"
+)
+
+func reaperTable(pending, idle, busy string) string {
+	return fmt.Sprintf("[runners.kubernetes.reaper]\ninterval = \"1s\"\npending_max_age = %q\nidle_max_age = %q\nbusy_max_age = %q\n", pending, idle, busy)
+}
+
+// reaperUpstreamPod makes a pod as upstream's runner labels it. No node fits it, so it costs nothing.
+func reaperUpstreamPod(w *harness.World, name, shortToken string, timeout time.Duration) {
+	w.CreatePod(name, "1Mi", func(pod *corev1.Pod) {
+		pod.Labels = map[string]string{"manager.runner.gitlab.com/id-short": shortToken}
+		pod.Annotations = map[string]string{harness.JobIDAnnotation: "1", "job.runner.gitlab.com/timeout": timeout.String()}
+		pod.Spec.NodeSelector = map[string]string{"example.com/nowhere": "true"}
+	})
+}
+
+// reaperVerdicts runs reap, and returns "verdict reason" by pod name.
+func reaperVerdicts(t *testing.T, r *harness.Runner, wantStatus int, args ...string) map[string]string {
+	t.Helper()
+	output, status := r.CLI(append([]string{"reap"}, args...)...)
+	require.Equal(t, wantStatus, status, output)
+	verdicts := map[string]string{}
+	for _, row := range regexp.MustCompile(`(?m)^\S+/(\S+) +\S+ +(\w.*?)  +(\w+): `).FindAllStringSubmatch(output, -1) {
+		verdicts[row[1]] = row[2] + " " + row[3]
+	}
+	return verdicts
+}
+
+func TestReapJudgesWhatADeadManagerLeft(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	w.Grant(harness.StockRole)
+	manager := w.Start(harness.Config{Kubernetes: `node_selector_overwrite_allowed = ".*"` + "\npoll_timeout = 600"})
+	hold := gitlab.JobSpec{Script: []string{"@on"}, Hold: []string{"on"}}
+	dead, hung := w.Submit(hold), w.Submit(hold)
+	stuck := w.Submit(gitlab.JobSpec{Script: []string{"true"}, Vars: map[string]string{"KUBERNETES_NODE_SELECTOR_A": "example.com/nowhere=true"}})
+	deadPod, hungPod, stuckPod := w.Reach(dead, "on").Name, w.Reach(hung, "on").Name, w.PodOf(stuck).Name
+	reaperUpstreamPod(w, "upstream-young", reaperShortToken, time.Hour)
+	reaperUpstreamPod(w, "upstream-old", reaperShortToken, time.Second)
+	reaperUpstreamPod(w, "other-runner", "different", time.Second)
+	w.AwaitLog(stuck, "didn't match")
+
+	cron := w.NewRunner()
+	cron.Configure(harness.Config{Kubernetes: reaperTable("1s", "1s", "1s")})
+	want := map[string]string{
+		deadPod: "keep busy", hungPod: "keep busy", stuckPod: "keep busy",
+		"upstream-young": "protect unknown", "upstream-old": "would delete timed_out",
+	}
+	w.Until("another manager's live jobs are kept at any age", func() bool {
+		return assert.ObjectsAreEqual(want, reaperVerdicts(t, cron, 0, "--dry-run"))
+	})
+
+	manager.Kill()
+	dead.Abort()
+	endOutage := w.GitLab.Inject(gitlab.Fault{Route: gitlab.CurrentJob, Status: 503})
+	want[deadPod], want[hungPod], want[stuckPod], want["upstream-old"] = "protect unknown", "protect unknown", "protect unknown", "deleted timed_out"
+	assert.Equal(t, want, reaperVerdicts(t, cron, 1))
+	endOutage()
+
+	cron.Configure(harness.Config{Kubernetes: reaperTable("1h", "1s", "1h")})
+	verdicts := reaperVerdicts(t, cron, 0)
+	assert.Equal(t, []string{"deleted job_over", "keep busy", "keep busy"}, []string{verdicts[deadPod], verdicts[hungPod], verdicts[stuckPod]})
+
+	cron.Configure(harness.Config{Kubernetes: reaperTable("1s", "1s", "1s")})
+	w.Until("the jobs that nobody drives are ended", func() bool {
+		time.Sleep(2 * time.Second)
+		reaperVerdicts(t, cron, 0)
+		return hung.Status().Finished() && stuck.Status().Finished()
+	})
+	assert.Contains(t, hung.Log(), "busy_max_age of 1s")
+	assert.Contains(t, stuck.Log(), "pending_max_age of 1s")
+	assert.Equal(t, "runner_system_failure", hung.Status().FailureReason)
+
+	for _, spared := range []string{"upstream-young", "other-runner"} {
+		require.NotNil(t, w.Pod(spared), spared)
+		w.DeletePod(spared, 0)
+	}
+	w.AwaitNoLeftovers()
+}
+
+func TestTheReaperOfARunningManager(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	for i := range 12 {
+		reaperUpstreamPod(w, "upstream-"+strconv.Itoa(i), reaperShortToken, time.Nanosecond)
+	}
+	pool := "[[runners.kubernetes.autoscaler.policy]]\nidle_count = 1\n"
+	r := w.Start(harness.Config{Kubernetes: pool + reaperTable("1h", "1s", "5m") + "dry_run = true"})
+	pause := w.AwaitPausePods(1)[0]
+	job := w.Submit(gitlab.JobSpec{Script: []string{"@on"}, Hold: []string{"on"}})
+	w.Reach(job, "on")
+	r.AwaitLog("Reaper would delete a pod")
+	r.AwaitLog("busy_max_age is below a job's timeout")
+	assert.Len(t, w.JobPods(), 13)
+
+	r.Configure(harness.Config{Kubernetes: pool + reaperTable("1h", "1s", "5m")})
+	w.Until("upstream's pods are gone", func() bool { return r.Metric(reaperMetric+"deleted_total", `reason="timed_out"`) == 12 })
+	assert.Positive(t, r.Metric(reaperMetric+"hard_cap_reached_total", `cap="deletions_per_sweep"`))
+	assert.Positive(t, r.Metric(reaperMetric+"busy_skipped_total"))
+	assert.Zero(t, r.Metric(reaperMetric+"read_errors_total"))
+	assert.Equal(t, pause.UID, w.AwaitPausePods(1)[0].UID)
+	job.Release("on")
+	w.Finish(job, gitlab.Success)
+
+	r.Configure(harness.Config{Kubernetes: reaperTable("1h", "1s", "5s")})
+	w.AwaitPausePods(0)
+	hung := w.Script("sleep 600")
+	w.Finish(hung, gitlab.Failed)
+	assert.Contains(t, hung.Log(), "busy_max_age")
+	w.Until("the cap is counted", func() bool { return r.Metric(reaperMetric+"hard_cap_reached_total", `cap="busy_max_age"`) == 1 })
+	w.AwaitNoLeftovers()
+}
