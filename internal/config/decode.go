@@ -55,6 +55,9 @@ func (r *report) decodeList(s *setting, path string, value any, target reflect.V
 	case s == runnerSchema() && len(list) > maxRunners:
 		r.fault(path, "has %d entries; the limit is %d", len(list), maxRunners)
 		return value
+	case ok && s.tag("oneof") != "" && len(list) == 1 && list[0] == "":
+		// Upstream's register writes this for an empty variable.
+		return value
 	case ok:
 	case s.isTable():
 		r.fault(path, "is a list of tables; start each with %s, in double brackets", s.header())

@@ -84,6 +84,7 @@ func savedForms() map[string]string {
 		"nanoseconds, as of old":   replaced(`"5m"`, "300000000000"),
 		"one pull policy":          replaced(`["if-not-present"]`, `"if-not-present"`),
 		"Kubernetes' own spelling": replaced("if-not-present", "IfNotPresent", `"s3"`, `"S3"`, `"kubernetes"`, `"Kubernetes"`),
+		"an empty pull policy":     replaced("privileged", `allowed_pull_policies = [""]`+"\nprivileged"),
 		"space around the token":   replaced("-0001", `-0001\n`),
 		"what upstream's register adds": clean + "[runners.cache.gcs]\n[runners.referees]\n[runners.custom_build_dir]\n" +
 			"[runners.kubernetes.volumes]\n[session_server]\n",
@@ -240,7 +241,8 @@ func TestWarnings(t *testing.T) {
 		head + "environment = ['FF_USE_JOB_ROUTER=1']":                                          "line 6: runners[0].environment[0]: FF_USE_JOB_ROUTER has no effect: jobs are always asked of GitLab itself",
 		head + "feature_flags = {FF_TIMESTAMP = true, FF_CONCRETE = false}": "line 6: runners[0].feature_flags.FF_TIMESTAMP: " +
 			"unknown feature flag, ignored; did you mean FF_TIMESTAMPS?",
-		head + head: "line 9: runners[1].token: an earlier entry has the same token, so this one is skipped; was the runner registered twice?",
+		head + "pre_clone_script = 'true'": "line 6: runners[0].pre_clone_script: unknown key, ignored; it is now named pre_get_sources_script",
+		head + head:                        "line 9: runners[1].token: an earlier entry has the same token, so this one is skipped; was the runner registered twice?",
 	} {
 		t.Run(want, func(t *testing.T) {
 			loaded, err := Parse("config.toml", []byte(text))

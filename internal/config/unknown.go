@@ -10,6 +10,18 @@ import (
 // otherExecutors are the tables in which a runner's entry configures executors that we do not have.
 var otherExecutors = []string{"docker", "machine", "ssh", "parallels", "virtualbox", "custom", "instance", "autoscaler"}
 
+const keptByGitLab = "GitLab keeps this setting, on the runner's page"
+
+// commonMistakes are keys of a runner's entry, folded, whose mend no similar name would show.
+var commonMistakes = map[string]string{
+	"tags":            keptByGitLab,
+	"taglist":         keptByGitLab,
+	"rununtagged":     keptByGitLab,
+	"locked":          keptByGitLab,
+	"preclonescript":  "it is now named pre_get_sources_script",
+	"postclonescript": "it is now named post_get_sources_script",
+}
+
 // unknownKey warns of a key that its table does not have, unless it is upstream's and harmless.
 func (r *report) unknownKey(in *setting, path, key string, value any) {
 	name := JoinKey(in.path, strings.ToLower(key))
@@ -39,8 +51,8 @@ func (r *report) suggest(in *setting, key string) string {
 	if !r.wantsAdvice() {
 		return ""
 	}
-	if in == runnerSchema() && slices.Contains([]string{"tags", "taglist", "rununtagged", "locked"}, fold(key)) {
-		return "GitLab keeps this setting, on the runner's page"
+	if advice, known := commonMistakes[fold(key)]; known && in == runnerSchema() {
+		return advice
 	}
 	local, distance := nearest(key, in.children, settingKey)
 	if distance > 1 {
