@@ -43,6 +43,21 @@ func Traps(loaded *config.Loaded) []config.Problem {
 	return problems
 }
 
+// CacheFaults returns what is wrong with the runners' cache settings, which only their store can judge.
+// It stops `run`. An entry without a token is left out: register may yet give a template its keys.
+func CacheFaults(loaded *config.Loaded) []config.Problem {
+	var faults []config.Problem
+	for i, runner := range loaded.All {
+		if !slices.Contains(loaded.Config.Runners, runner) {
+			continue
+		}
+		if _, err := cache.NewStore(runner, nil); err != nil {
+			faults = append(faults, loaded.ProblemAt(i, "cache", err.Error()))
+		}
+	}
+	return faults
+}
+
 // A trap's key is a path within a runner's entry.
 type trap struct {
 	key, advice string
@@ -59,7 +74,6 @@ func runnerTraps(runner *common.RunnerConfig) []trap {
 		apply("running_pod_annotations", k.RunningPodAnnotations, reserved, retired, protectsNothing),
 		apply("running_manager_annotations", k.RunningManagerAnnotations, retired, protectsNothing),
 		podTraps(runner),
-		cacheTraps(runner),
 	)
 	if pool := k.Autoscaler; pool != nil {
 		traps = slices.Concat(traps,
@@ -167,11 +181,4 @@ func podTraps(runner *common.RunnerConfig) []trap {
 		traps = append(traps, trap{"kubernetes", "each job would be warned: " + warning})
 	}
 	return traps
-}
-
-func cacheTraps(runner *common.RunnerConfig) []trap {
-	if _, err := cache.NewStore(runner, nil); err != nil {
-		return []trap{{"cache", "jobs would have no remote cache: " + err.Error()}}
-	}
-	return nil
 }

@@ -69,16 +69,23 @@ func TestTraps(t *testing.T) {
 	}
 }
 
-func TestSettingsThatWouldFailEachJob(t *testing.T) {
+func TestAPatchThatWouldFailEachJob(t *testing.T) {
 	loaded, err := config.Parse("", []byte(`[[runners]]
 feature_flags.FF_USE_ADVANCED_POD_SPEC_CONFIGURATION = true
-cache.Type = "s3"
 kubernetes.pod_spec = [{patch_type = "json", patch = "[{op: remove, path: /nothing}]"}]`))
 	require.NoError(t, err)
 	traps := Traps(loaded)
-	require.Len(t, traps, 2)
-	assert.Contains(t, traps[0].String(), "line 3: runners[0].cache: jobs would have no remote cache")
-	assert.Contains(t, traps[1].String(), "line 4: runners[0].kubernetes: a job that asks for nothing would fail")
+	require.Len(t, traps, 1)
+	assert.Contains(t, traps[0].String(), "line 3: runners[0].kubernetes: a job that asks for nothing would fail")
+}
+
+func TestACacheWithoutABucketIsAFaultUnlessInATemplate(t *testing.T) {
+	const template = "[[runners]]\ncache.Type = 's3'\n"
+	loaded, err := config.Parse("", []byte(template+template+"url = 'http://gitlab'\ntoken = 't'\nexecutor = 'kubernetes'"))
+	require.NoError(t, err)
+	faults := CacheFaults(loaded)
+	require.Len(t, faults, 1)
+	assert.Regexp(t, `^line 4: runners\[1\].cache: .*BucketName`, faults[0].String())
 }
 
 func TestTheExampleHasNoTrap(t *testing.T) {
