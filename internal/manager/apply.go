@@ -27,7 +27,7 @@ func (m *manager) apply(config *common.Config) error {
 // applyLocked is apply for a caller that holds m.applying. That lock alone is enough to read m.config,
 // m.rotated and the runners' sessions, since nothing else writes them.
 func (m *manager) applyLocked(config *common.Config) error {
-	config = m.effective(config)
+	config = withLatestTokens(config, m.rotated)
 	changes, err := m.plan(config)
 	if err != nil {
 		return err
@@ -100,22 +100,6 @@ func (m *manager) plan(config *common.Config) ([]change, error) {
 		}
 	}
 	return changes, errors.Join(faults...)
-}
-
-// effective returns the config with rotated tokens in place of those that the file may still hold, and
-// with one entry for each token: two would each take the other's pool and jobs for their own.
-func (m *manager) effective(config *common.Config) *common.Config {
-	result := *config
-	result.Runners = nil
-	for _, entry := range config.Runners {
-		entry = withLatestToken(entry, m.rotated)
-		if slices.ContainsFunc(result.Runners, func(other *common.RunnerConfig) bool { return other.Token == entry.Token }) {
-			logOf(m.log, entry).Warn("Skipping this [[runners]] entry: an earlier one has the same token")
-			continue
-		}
-		result.Runners = append(result.Runners, entry)
-	}
-	return &result
 }
 
 // match returns, for each entry of after, the index of the same runner in before, or -1. A runner stays the

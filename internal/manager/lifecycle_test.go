@@ -164,12 +164,10 @@ func TestSIGHUPReloadsAtOnce(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.start(configOf(1))
 		w.with(func() {
-			w.file = configOf(1, entry("a"), entry("twin", func(r *common.RunnerConfig) { r.Token = "glrt-a" }))
+			w.file = configOf(1, entry("a"))
 		})
 		w.signal(syscall.SIGHUP)
 		assert.Equal(t, []string{"open"}, w.site("a").events)
-		assert.Empty(t, w.site("twin").events)
-		assert.Equal(t, 1, w.timesLogged("the same token"))
 	})
 }
 
@@ -219,6 +217,17 @@ func TestATokenOfUnknownAgeRotatesAtOnce(t *testing.T) {
 		w.start(configOf(1, entry("a", func(r *common.RunnerConfig) { r.TokenExpiresAt = time.Now().Add(time.Hour) })))
 		w.pass(time.Minute)
 		assert.Equal(t, "glrt-a+", w.file.Runners[0].Token)
+	})
+}
+
+func TestRotationCanBeTurnedOff(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.start(configOf(1, entry("a", expiring, func(r *common.RunnerConfig) {
+			r.Environment = []string{"FF_DISABLE_AUTOMATIC_TOKEN_ROTATION=true"}
+		})))
+		w.pass(3*time.Hour + time.Minute)
+		assert.Equal(t, "glrt-a", w.site("a").token)
+		assert.Equal(t, 1, w.timesLogged("token will expire"))
 	})
 }
 

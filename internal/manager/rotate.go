@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"gitlab.com/gitlab-org/gitlab-runner/helpers/featureflags"
+
 	"github.com/gitlabrunner/gitlab-runner/common"
 )
 
@@ -34,6 +36,16 @@ func rotationDue(runner *common.RunnerConfig) time.Time {
 		return time.Unix(0, 0)
 	}
 	return obtained.Add(time.Duration(float64(expires.Sub(obtained)) * rotateAt))
+}
+
+// withLatestTokens returns the config with rotated tokens in place of those that the file may still hold.
+func withLatestTokens(config *common.Config, rotated map[string]issuedToken) *common.Config {
+	result := *config
+	result.Runners = nil
+	for _, entry := range config.Runners {
+		result.Runners = append(result.Runners, withLatestToken(entry, rotated))
+	}
+	return &result
 }
 
 // withLatestToken returns the entry as it is after every rotation that began at its token.
@@ -72,8 +84,11 @@ func (m *manager) rotateTokens(ctx context.Context, file configFile) {
 	}
 	for m.await(ctx, findDue) {
 		config := due.config()
-		if err := m.rotate(ctx, file, due); err != nil {
-			logOf(m.log, config).WithError(err).WithField("expires", config.TokenExpiresAt).Error("Could not rotate the runner's token")
+		log := logOf(m.log, config).WithField("expires", config.TokenExpiresAt)
+		if runnerFlag(config, featureflags.DisableAutomaticTokenRotation) {
+			log.Warnf("The runner's token will expire, and %s is set; `gitlab-runner reset-token` renews it", featureflags.DisableAutomaticTokenRotation)
+		} else if err := m.rotate(ctx, file, due); err != nil {
+			log.WithError(err).Error("Could not rotate the runner's token")
 		}
 		now := m.clock.Now()
 		retryAt[config.Token] = now.Add(min(max(config.TokenExpiresAt.Sub(now).Abs()/20, minRotationRetry), maxRotationRetry))

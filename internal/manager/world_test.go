@@ -219,11 +219,7 @@ func (w *world) saveToken(old string, t issuedToken) error {
 	if w.saveErr != nil {
 		return w.saveErr
 	}
-	saved := configOf(w.file.Concurrent)
-	for _, runner := range w.file.Runners {
-		saved.Runners = append(saved.Runners, withLatestToken(runner, map[string]issuedToken{old: t}))
-	}
-	w.file, w.version = saved, w.version+1
+	w.file, w.version = withLatestTokens(w.file, map[string]issuedToken{old: t}), w.version+1
 	return nil
 }
 
