@@ -256,17 +256,12 @@ func TestAnUnreachableStoreShowsNoSignature(t *testing.T) {
 	}
 }
 
-func TestAnUnwritableCacheFolderGivesWayToTheJobs(t *testing.T) {
+func TestAnUnwritableCacheFolderIsNamed(t *testing.T) {
 	s := serve(t)
 	fill(t, s.remote("key"), "warm")
 	restore := Restore{Transfer: pod(t, s.remote("key"))}
 	restore.File = filepath.Join(os.DevNull, "cache.zip")
-	t.Setenv("RUNNER_TEMP_PROJECT_DIR", "")
 	assert.ErrorContains(t, restore.Run(t.Context(), io.Discard), "cache_dir")
-
-	t.Setenv("RUNNER_TEMP_PROJECT_DIR", t.TempDir())
-	require.NoError(t, restore.Run(t.Context(), io.Discard))
-	assert.Equal(t, "warm", read(t, "lib"))
 }
 
 func TestCredentialsComeFromTheEnvFileFirst(t *testing.T) {

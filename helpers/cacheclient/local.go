@@ -7,31 +7,11 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-
-	"golang.org/x/sys/unix"
 )
 
-// prepareFolder makes the local archive's folder. Where that cannot be written, as under a read-only root,
-// an archive that is only on its way to or from a store goes to the job's temporary folder.
-func (s *session) prepareFolder() error {
-	err := makeWritable(filepath.Dir(s.File))
-	jobDir := os.Getenv("RUNNER_TEMP_PROJECT_DIR")
-	if err != nil && jobDir != "" && s.Remote != (Remote{}) {
-		s.File = filepath.Join(jobDir, "cache", filepath.Join("/", s.File))
-		err = makeWritable(filepath.Dir(s.File))
-	}
-	if err != nil {
+func (s *session) makeFolder() error {
+	if err := os.MkdirAll(filepath.Dir(s.File), 0o700); err != nil {
 		return fmt.Errorf("the runner's cache_dir must be writable: %w", err)
-	}
-	return nil
-}
-
-func makeWritable(dir string) error {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return err
-	}
-	if err := unix.Access(dir, unix.W_OK); err != nil {
-		return fmt.Errorf("%s: %w", dir, err)
 	}
 	return nil
 }
@@ -40,6 +20,9 @@ func makeWritable(dir string) error {
 // on seeing until the new one is whole.
 func (s *session) replaceArchive(metadata map[string]string, write func(*os.File) error) error {
 	dir := filepath.Dir(s.File)
+	if err := s.makeFolder(); err != nil {
+		return err
+	}
 	file, err := os.CreateTemp(dir, "archive_")
 	if err != nil {
 		return err

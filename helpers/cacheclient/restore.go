@@ -69,9 +69,6 @@ func (c Restore) restore(ctx context.Context, s *session) error {
 }
 
 func (c Restore) fetch(ctx context.Context, s *session) error {
-	if err := s.prepareFolder(); err != nil {
-		return err
-	}
 	o, err := c.newest(ctx, s)
 	if err != nil {
 		return err

@@ -48,10 +48,7 @@ func (c Save) save(ctx context.Context, s *session) error {
 		s.out.Warnf("No files to cache.")
 		return nil
 	}
-	if err := s.prepareFolder(); err != nil {
-		return err
-	}
-	if _, err := os.Stat(s.File); errors.Is(err, fs.ErrNotExist) && c.AlternateFile != "" {
+	if _, err := os.Stat(s.File); errors.Is(err, fs.ErrNotExist) && c.AlternateFile != "" && s.makeFolder() == nil {
 		_ = os.Rename(c.AlternateFile, s.File) // If there is none, a new archive is made.
 	}
 

@@ -14,6 +14,7 @@ func newArtifactsUploaderCommand() *cobra.Command {
 		Short:   "Pack files of the current directory and send them to GitLab as a job's artifacts",
 		Example: "  gitlab-runner artifacts-uploader --path dist/ --exclude '**/*.map' --expire-in '1 week'",
 		Args:    cobra.NoArgs,
+		PreRun:  saveMemory,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return u.Run(cmd.Context(), cmd.OutOrStdout()) },
 	}
 	flags := cmd.Flags()
@@ -40,6 +41,7 @@ func newArtifactsDownloaderCommand() *cobra.Command {
 		Short:   "Fetch an earlier job's artifacts and unpack them over the current directory",
 		Example: "  gitlab-runner artifacts-downloader --id 812",
 		Args:    cobra.NoArgs,
+		PreRun:  saveMemory,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return d.Run(cmd.Context(), cmd.OutOrStdout()) },
 	}
 	flags := cmd.Flags()

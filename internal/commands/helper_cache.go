@@ -17,6 +17,7 @@ func newCacheArchiverCommand() *cobra.Command {
 		Short:   "Pack files of the current directory as a cache, and upload it",
 		Example: "  gitlab-runner cache-archiver --file /cache/group/project/deps/cache.zip --path vendor/",
 		Args:    cobra.NoArgs,
+		PreRun:  saveMemory,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return c.Run(cmd.Context(), cmd.OutOrStdout()) },
 	}
 	flags := cmd.Flags()
@@ -42,6 +43,7 @@ func newCacheExtractorCommand() *cobra.Command {
 		Short:   "Fetch a cache and unpack it over the current directory; exit with 1 if there is none",
 		Example: "  gitlab-runner cache-extractor --file /cache/group/project/deps/cache.zip",
 		Args:    cobra.NoArgs,
+		PreRun:  saveMemory,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			err := c.Run(cmd.Context(), cmd.OutOrStdout())
 			if errors.Is(err, cacheclient.ErrMiss) {

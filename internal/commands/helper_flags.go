@@ -2,13 +2,15 @@ package commands
 
 import (
 	"os"
+	"runtime/debug"
 	"strconv"
 	"time"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 )
 
-// The flags that several of the helper's commands have. Their names are the official helper's, so that
+// What several of the helper's commands share. The flags' names are the official helper's, so that
 // one script drives either.
 
 func selectionFlags(flags *pflag.FlagSet, paths, exclude *[]string, untracked, verbose *bool) {
@@ -39,6 +41,10 @@ func limitFlags(flags *pflag.FlagSet, bytes, entries *int64) {
 	bindEnv(flags, "max-unpacked-size", "ARCHIVE_MAX_UNPACKED_SIZE")
 	bindEnv(flags, "max-entries", "ARCHIVE_MAX_ENTRIES")
 }
+
+// saveMemory collects garbage sooner than Go would. A helper container's memory limit is often tight,
+// and most of the heap is the list of files, which is there to stay.
+func saveMemory(*cobra.Command, []string) { debug.SetGCPercent(40) }
 
 // jobSwitch reads a job's variable as the runner does: whatever is not true is false.
 func jobSwitch(variable string) bool {

@@ -181,17 +181,17 @@ func (s *selection) add(name string) bool {
 			return false
 		}
 	}
-	info, err := os.Lstat(name)
+	stat, err := os.Lstat(name)
 	switch {
 	case err != nil:
 		s.out.Warnf("%v", err)
 		return false
-	case info.Mode().Type()&^(fs.ModeDir|fs.ModeSymlink) != 0:
+	case stat.Mode().Type()&^(fs.ModeDir|fs.ModeSymlink) != 0:
 		s.out.Warnf("%s: left out, as it is a socket, a pipe or a device", name)
 		return false
 	case s.verbose:
 		s.out.Infof("%s", name)
 	}
-	s.files[name] = info
+	s.files[name] = compact(name, stat)
 	return true
 }

@@ -1,6 +1,7 @@
 package fileset
 
 import (
+	"io/fs"
 	"maps"
 	"os"
 	"os/exec"
@@ -61,6 +62,11 @@ func TestSelect(t *testing.T) {
 			require.NoError(t, err)
 			assert.Equal(t, test.want, slices.Sorted(maps.Keys(files)))
 			assert.Contains(t, log.String(), test.says)
+			for name, info := range files {
+				stat, err := os.Lstat(name)
+				require.NoError(t, err)
+				assert.Equal(t, fs.FormatFileInfo(stat), fs.FormatFileInfo(info))
+			}
 		})
 	}
 }
