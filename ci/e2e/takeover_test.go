@@ -63,6 +63,28 @@ func TestARestartedManagerGoesOn(t *testing.T) {
 	w.AwaitNoLeftovers()
 }
 
+func TestJobsThatWaitForQuotaAreTakenOver(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	w.Grant(harness.StockRole)
+	w.Apply(`{apiVersion: v1, kind: ResourceQuota, metadata: {name: few}, spec: {hard: {pods: "0"}}}`)
+	runner := w.Start(harness.Config{})
+	job, canceled := w.Script("@once"), w.Script("true")
+	w.Until("both jobs and their roster are saved", func() bool {
+		return strings.Count(w.Kubectl("get", "secrets", "-o", "name"), "secret/") == 3
+	})
+
+	runner.Kill()
+	runner.Start()
+	w.AwaitLog(job, "has taken over")
+	canceled.Cancel()
+	w.Finish(canceled, gitlab.Canceled)
+	w.Kubectl("delete", "resourcequota", "few")
+	w.Finish(job, gitlab.Success)
+	assert.Len(t, job.Reached("once"), 1)
+	w.AwaitNoLeftovers()
+}
+
 // The first manager is only frozen, so that it comes back to find its job gone.
 func TestAnotherManagerTakesOverAndTheFirstStandsDown(t *testing.T) {
 	t.Parallel()

@@ -9,7 +9,6 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/jobstate"
 )
@@ -34,10 +33,12 @@ type suspect struct {
 // lookout finds the jobs of managers that have gone.
 type lookout struct {
 	*Executor
-	adopt    func(*Orphan)
-	suspects map[types.UID]*suspect
-	abroad   []*corev1.Pod // pods in other namespaces
-	listed   time.Time
+	adopt     func(*Orphan)
+	suspects  map[string]*suspect // by namespace and name
+	abroad    []*corev1.Pod       // pods in other namespaces
+	listed    time.Time
+	unplaced  []*corev1.Pod // pods to be
+	rosterDue time.Time
 
 	mu    sync.Mutex
 	heard map[string]time.Time // each owner's last sign of life
@@ -56,7 +57,8 @@ func (e *Executor) Adopt(ctx context.Context, adopt func(*Orphan), surveyed func
 			continue
 		}
 		complete := home.informer.HasSynced() || home.forbidden.Load()
-		l.survey(append(home.list(), l.listAbroad(ctx, conn, home)...))
+		roster := jobstate.RosterOf(conn.Core.Secrets(home.key.namespace), e.config().Token)
+		l.survey(slices.Concat(l.readRoster(ctx, roster), home.list(), l.listAbroad(ctx, conn, home)))
 		l.examine(ctx, conn)
 		if complete {
 			surveyed()
@@ -94,22 +96,23 @@ func (l *lookout) listAbroad(ctx context.Context, conn *connection, home *watch)
 	return l.abroad
 }
 
-// survey brings the suspects up to date.
+// survey brings the suspects up to date. Of two pods with one name, the later counts.
 func (l *lookout) survey(pods []*corev1.Pod) {
-	held, suspects, owners := l.held(), map[types.UID]*suspect{}, map[string]time.Time{}
+	held, suspects, owners := l.held(), map[string]*suspect{}, map[string]time.Time{}
 	for _, pod := range pods {
 		if jobstate.SecretName(pod) == "" {
 			continue
 		}
-		s := l.suspects[pod.UID]
+		key := pod.Namespace + "/" + pod.Name
+		s := l.suspects[key]
 		if s == nil {
 			s = &suspect{owner: jobstate.Creator(pod)}
 		}
-		if _, ours := slices.BinarySearch(held, pod.Namespace+"/"+pod.Name); ours || s.due.IsZero() && s.owner == l.instance {
+		if _, ours := slices.BinarySearch(held, key); ours || s.due.IsZero() && s.owner == l.instance {
 			// Long after we have let go of it, it is a pod that we failed to delete.
 			s.due = later(s.due, l.opts.Clock.Now().Add(maxSilence))
 		}
-		s.pod, suspects[pod.UID], owners[s.owner] = pod, s, l.heard[s.owner]
+		s.pod, suspects[key], owners[s.owner] = pod, s, l.heard[s.owner]
 	}
 	l.suspects, l.heard = suspects, owners
 }

@@ -37,7 +37,8 @@ func isUp(pod *corev1.Pod) bool {
 
 // attach opens the link to a pod that has a node.
 func (p *jobPod) attach(ctx context.Context) error {
-	early := p.pace.begin(p.tracker.pod(), !p.startup.inherited)
+	// An entrypoint takes its own time, and its log cannot be read before the kubelet's report.
+	early := p.pace.begin(p.tracker.pod(), !p.startup.inherited && !p.plan.HonorsEntrypoint)
 	defer early.end()
 	var failing time.Time
 	for wait := firstRetryWait; ; {

@@ -30,7 +30,7 @@ type Orphan struct {
 	// Begun means that stages may have been sent to its pod.
 	Begun bool
 
-	pod    *corev1.Pod
+	pod    *corev1.Pod // only an outline, with no UID, if a quota still refuses it
 	secret *corev1.Secret
 	state  *jobstate.State
 	owner  jobstate.Owner
@@ -75,6 +75,9 @@ func (l *lookout) question(ctx context.Context, conn *connection, s *suspect) {
 	case isDenial(err):
 		l.sayOnce("The runner may not get and update secrets, so it cannot take over another manager's jobs")
 		s.due = s.due.Add(maxSilence)
+	case apierrors.IsNotFound(err) && s.pod.UID == "" && l.opts.Clock.Since(s.pod.CreationTimestamp.Time) > maxSilence:
+		// If this fails, the next look tries again.
+		_ = jobstate.RosterOf(conn.Core.Secrets(s.pod.Namespace), l.config().Token).Remove(ctx, s.pod.Name)
 	case apierrors.IsNotFound(err):
 		// The Secret is being made, or never will be.
 		s.due = s.due.Add(min(l.opts.Clock.Since(s.pod.CreationTimestamp.Time), 10*maxSilence))
@@ -90,6 +93,9 @@ func (l *lookout) claim(ctx context.Context, conn *connection, s *suspect) (*Orp
 	secret, err := secrets.Get(ctx, jobstate.SecretName(s.pod), metav1.GetOptions{}) // RBAC: get secrets
 	if err != nil {
 		return nil, err
+	}
+	if s.pod.UID == "" && len(secret.OwnerReferences) > 0 {
+		return nil, nil //nolint:nilnil // the pod exists by now, and is looked at in its own right
 	}
 	state, err := jobstate.Open(secret, l.config().Token)
 	if err != nil {

@@ -21,20 +21,22 @@ const availabilityInterval = 5 * time.Second
 // create makes the pod, with what it needs before and what goes with it after.
 func (p *jobPod) create(ctx context.Context) error {
 	p.announce()
-	ctx, cancel := p.untilDeadline(ctx)
-	defer cancel()
 	for _, step := range []func(context.Context) error{p.createNamespace, p.checkAvailability, p.createSecret} {
 		if err := step(ctx); err != nil {
-			return p.whyNotStarted(ctx, err)
+			return err
 		}
 	}
 	pod, err := p.createPod(ctx)
 	if err != nil {
-		return p.whyNotStarted(ctx, err)
+		return err
 	}
 	p.follow(pod)
-	p.save(ctx, pod)
+	p.settle(ctx, pod)
 	p.createCompanions(ctx, pod)
+	// The token may have changed while the pod waited to be created.
+	if runner := p.config(); runner.Token != p.job.Runner.Token {
+		p.rekey(runner)
+	}
 	return nil
 }
 
@@ -47,12 +49,14 @@ func (p *jobPod) createPod(ctx context.Context) (pod *corev1.Pod, err error) {
 		if apierrors.IsAlreadyExists(err) {
 			pod, err = p.api().Get(ctx, p.name, metav1.GetOptions{}) // RBAC: get pods
 		}
-		if err != nil && refusalOf(err) == quotaFull && p.isHome() && p.opts.QuotaFull != nil {
+		if err != nil && refusalOf(err) == quotaFull && p.isHome() {
 			p.opts.QuotaFull()
+			p.enrol(ctx)
 		}
 		return err
 	})
-	if err == nil && jobstate.Creator(pod) != p.instance {
+	// Whoever holds the job's Secret may use a pod that another made; with no Secret yet, its maker wins.
+	if err == nil && jobstate.Creator(pod) != p.instance && !p.lease.isSaved() {
 		return nil, driver.ErrSuperseded
 	}
 	return pod, err

@@ -28,7 +28,7 @@ type Options struct {
 	Log      logrus.FieldLogger
 	Clock    clock.WithTicker
 	Metrics  *Metrics
-	// QuotaFull, if set, is called each time that a ResourceQuota refuses a job's pod in the runner's
+	// QuotaFull is called each time that a ResourceQuota refuses a job's pod in the runner's
 	// own namespace.
 	QuotaFull func()
 }

@@ -128,17 +128,16 @@ func (h *Host) startPod(ctx context.Context) error {
 	h.orphan = nil
 	switch {
 	case orphan != nil:
-		// The pod exists, whatever today's config would make of the job.
-		h.pod = h.inheritedPod(plan, orphan)
+		// A pod that exists is used, whatever today's config would make of the job.
+		if h.pod = h.inheritedPod(plan, orphan); err != nil && h.pod.tracker == nil {
+			return err
+		}
 	case err != nil:
 		return err
 	default:
 		h.pod = h.newPod(plan)
-		if err := h.pod.create(ctx); err != nil {
-			return err
-		}
 	}
-	return h.pod.await(ctx)
+	return h.pod.start(ctx)
 }
 
 // Attempt counts the job's earlier pods.

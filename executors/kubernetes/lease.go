@@ -29,7 +29,21 @@ type lease struct {
 	owner jobstate.Owner
 
 	mu     sync.Mutex
-	secret *corev1.Secret // nil while the job is not saved
+	secret *corev1.Secret   // nil while the job is not saved
+	roster *jobstate.Roster // where the job is entered while it has no pod
+}
+
+func (l *lease) isSaved() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.secret != nil
+}
+
+func (l *lease) setRoster(roster *jobstate.Roster) (old *jobstate.Roster) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	old, l.roster = l.roster, roster
+	return old
 }
 
 func (p *jobPod) secrets() typedcorev1.SecretInterface { return p.conn.Core.Secrets(p.namespace) }
@@ -42,7 +56,9 @@ func (p *jobPod) save(ctx context.Context, pod *corev1.Pod) {
 	owner.Heartbeat = p.opts.Clock.Now()
 	secret, err := jobstate.NewSecret(pod, &p.state, owner, p.config().Token)
 	if err != nil {
-		p.log.Warnf("The job cannot be saved, so %s: %v", noTakeover, err)
+		if p.isNews("unsaved") {
+			p.log.Warnf("The job cannot be saved, so %s: %v", noTakeover, err)
+		}
 		return
 	}
 	p.try(ctx, cluster.Access{Verb: "create", Resource: "secrets"}, noTakeover, func(ctx context.Context) error {
@@ -59,7 +75,7 @@ func (p *jobPod) save(ctx context.Context, pod *corev1.Pod) {
 	})
 }
 
-// renew keeps the claim on a waiting pod until ctx ends.
+// renew keeps the claim on a waiting job until ctx ends.
 func (p *jobPod) renew(ctx context.Context) {
 	for wait := renewInterval; p.sleep(ctx, wait) == nil; {
 		err := p.updateSecret(ctx, func(*corev1.Secret) error { return nil })
@@ -113,12 +129,17 @@ func (p *jobPod) rekey(runner *common.RunnerConfig) {
 		return p.updateSecret(ctx, func(secret *corev1.Secret) error { return jobstate.Seal(secret, &p.state, runner.Token) })
 	})
 	if err == nil {
-		label := podspec.LabelValue(runner.ShortToken())
-		err = p.call(p.life, p.briefly, func(ctx context.Context) error {
-			return p.patchMetadata(ctx, "labels", map[string]*string{podspec.LabelShortToken: &label})
-		})
+		err = p.call(p.life, p.briefly, func(ctx context.Context) error { return p.reenrol(ctx, runner.Token) })
 	}
-	if err != nil && p.life.Err() == nil {
+	if err == nil {
+		err = p.call(p.life, p.briefly, func(ctx context.Context) error { return p.relabel(ctx, runner) })
+	}
+	if err != nil && !apierrors.IsNotFound(err) && p.life.Err() == nil {
 		p.opts.Log.WithError(err).Warnf("The runner's token has changed and pod %s could not follow, so %s", p.key(), noTakeover)
 	}
+}
+
+func (p *jobPod) relabel(ctx context.Context, runner *common.RunnerConfig) error {
+	label := podspec.LabelValue(runner.ShortToken())
+	return p.patchMetadata(ctx, "labels", map[string]*string{podspec.LabelShortToken: &label})
 }

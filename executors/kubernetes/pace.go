@@ -36,14 +36,14 @@ type guesses struct {
 	made  int
 }
 
-func (p *pace) begin(pod *corev1.Pod, fresh bool) *guesses {
+func (p *pace) begin(pod *corev1.Pod, usual bool) *guesses {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.starting++
 	g := &guesses{pace: p}
 	// Services start after the helper, and hooks after their container: only the kubelet knows when.
 	hooked := slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Lifecycle != nil && c.Lifecycle.PostStart != nil })
-	if fresh && len(pod.Spec.Containers) == 2 && !hooked {
+	if usual && len(pod.Spec.Containers) == 2 && !hooked {
 		for _, factor := range guessFactors {
 			g.times = append(g.times, scale(cmp.Or(p.usual, firstGuess), factor))
 		}

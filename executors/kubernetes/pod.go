@@ -42,6 +42,7 @@ type jobPod struct {
 
 	requested   bool // the server may have the pod
 	annotated   bool // the pod may have the running annotations
+	enrolled    bool // the job may be on the roster, and its Secret without an owner
 	looseSecret bool // the plan's Secret may exist with no owner
 
 	// These belong to whoever is opening the stream.
@@ -94,12 +95,20 @@ func (h *Host) inheritedPod(plan *podspec.Plan, orphan *Orphan) *jobPod {
 	}
 	p := h.blankPod(orphan.pod.Name, plan)
 	p.lease.owner, p.lease.secret = orphan.owner, orphan.secret
-	p.requested, p.annotated = true, len(p.state.Running) > 0
+	if p.enrolled = len(orphan.secret.OwnerReferences) == 0; p.enrolled {
+		p.lease.roster = new(jobstate.RosterOf(p.secrets(), h.config().Token))
+	}
 	// Until its notes have been read, a pod that has had a driver may have had user code too.
 	p.committed, p.startup.inherited = orphan.Begun, true
 	h.ownNamespace = plan.OwnNamespace && plan.Pod.Namespace == h.namespace
 	p.undo = append(p.undo, h.hold(p))
-	p.follow(orphan.pod)
+	if orphan.pod.UID != "" {
+		p.requested, p.annotated = true, len(p.state.Running) > 0
+		p.follow(orphan.pod)
+	} else if plan.Pod != nil {
+		// The job still waits for its quota. Its Secret fixes the pod's name, and its state the folders.
+		plan.Pod.Name, plan.Pod.Namespace, p.state.Layout = p.name, p.namespace, plan.Layout
+	}
 	return p
 }
 

@@ -41,6 +41,7 @@ func (p *jobPod) remove(ctx context.Context) {
 			return p.api().Delete(ctx, p.name, options) // RBAC: delete pods
 		}))
 	}
+	p.withdraw(ctx)
 	if p.looseSecret {
 		p.complain("delete Secret "+p.plan.Secret.Name, p.call(ctx, p.stubbornly(), func(ctx context.Context) error {
 			return p.secrets().Delete(ctx, p.plan.Secret.Name, metav1.DeleteOptions{}) // RBAC: delete secrets

@@ -5,6 +5,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"gitlab.com/gitlab-org/gitlab-runner/helpers/featureflags"
@@ -22,6 +23,8 @@ const (
 	maxEventInterval = 20 * time.Second
 	maxEvents        = 100
 )
+
+const firstLinesPatience = 200 * time.Millisecond
 
 // reportStart tells the job's log why a pod with a node does not start. Only events say that a volume
 // will not mount, and each look costs a call, so a pod that has no such volume is given longer.
@@ -120,35 +123,40 @@ func (p *jobPod) explain(ctx context.Context, events bool) {
 
 // streamLogs copies into the job's log what an honoured entrypoint prints, and what services print if
 // the job asks for that.
-func (p *jobPod) streamLogs() {
+func (p *jobPod) streamLogs(ctx context.Context) {
 	if p.plan.HonorsEntrypoint {
-		p.tasks.Go(func() { p.streamLog(driver.Build, "") })
+		p.streamLog(ctx, driver.Build, "")
 	}
 	if p.job.Env.Bool("CI_DEBUG_SERVICES", false) {
 		for _, name := range p.plan.ServiceContainers {
-			p.tasks.Go(func() { p.streamLog(name, "[service:"+name+"] ") })
+			p.streamLog(ctx, name, "[service:"+name+"] ")
 		}
 	}
 }
 
-func (p *jobPod) streamLog(container, prefix string) {
-	var log io.ReadCloser
-	// The kubelet refuses until it has reported the container as started.
-	for tries := 1; ; tries++ {
-		var err error
-		log, err = p.api().GetLogs(p.name, &corev1.PodLogOptions{Container: container, Follow: true}).Stream(p.life) // RBAC: get pods/log
-		if err == nil {
-			break
-		}
-		if isDenial(err) || tries == 20 {
+// streamLog returns once the stream has been open for a moment, so that not even the shortest job
+// ends without the container's first lines.
+func (p *jobPod) streamLog(ctx context.Context, container, prefix string) {
+	flowing := make(chan struct{})
+	flow := sync.OnceFunc(func() { close(flowing) })
+	p.tasks.Go(func() {
+		defer flow()
+		var log io.ReadCloser
+		err := p.call(p.life, p.briefly, func(context.Context) (err error) {
+			log, err = p.api().GetLogs(p.name, &corev1.PodLogOptions{Container: container, Follow: true}).Stream(p.life) // RBAC: get pods/log
+			return err
+		})
+		if err != nil {
 			p.log.Warnf("Cannot show the log of container %q: %v", container, err)
 			return
 		}
-		if p.sleep(p.life, firstRetryWait) != nil {
-			return
-		}
+		defer time.AfterFunc(firstLinesPatience, flow).Stop()
+		out := p.log.Container(prefix)
+		_, _ = io.Copy(out, log) // it ends with the container or the job
+		_, _ = out.Close(), log.Close()
+	})
+	select {
+	case <-flowing:
+	case <-ctx.Done():
 	}
-	out := p.log.Container(prefix)
-	_, _ = io.Copy(out, log) // it ends with the container or the job
-	_, _ = out.Close(), log.Close()
 }

@@ -54,26 +54,31 @@ func describeSize(requests corev1.ResourceList) string {
 	return cmp.Or(strings.Join(parts, ", "), "no set amount of CPU or memory")
 }
 
-func (p *jobPod) untilDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeoutCause(ctx, p.state.WaitUntil.Sub(p.opts.Clock.Now()), errPollTimeout)
-}
-
-// await returns once we are attached to the pod and it is protected.
-func (p *jobPod) await(outer context.Context) error {
-	ctx, lose := context.WithCancelCause(outer)
-	defer lose(nil)
-	defer context.AfterFunc(p.life, func() { lose(context.Cause(p.life)) })()
+// start returns once the pod exists, we are attached to it and it is protected.
+func (p *jobPod) start(ctx context.Context) error {
+	if p.tracker != nil {
+		p.settle(ctx, p.tracker.pod())
+	}
 	if p.isCommitted() {
 		p.placed()
-		return p.rejoin(outer)
+		return p.rejoin(ctx)
 	}
-	ctx, cancel := p.untilDeadline(ctx)
+	ctx, lose := context.WithCancelCause(ctx)
+	defer lose(nil)
+	defer context.AfterFunc(p.life, func() { lose(context.Cause(p.life)) })()
+	ctx, cancel := context.WithTimeoutCause(ctx, p.state.WaitUntil.Sub(p.opts.Clock.Now()), errPollTimeout)
 	var waiting sync.WaitGroup
 	defer waiting.Wait()
 	defer cancel()
 	waiting.Go(func() { p.renew(ctx) })
 
-	err := p.awaitNode(ctx)
+	var err error
+	if p.tracker == nil {
+		err = p.create(ctx)
+	}
+	if err == nil {
+		err = p.awaitNode(ctx)
+	}
 	if err == nil {
 		waiting.Go(func() { p.reportStart(ctx) })
 		err = p.attach(ctx)
@@ -85,7 +90,7 @@ func (p *jobPod) await(outer context.Context) error {
 		return p.whyNotStarted(ctx, err)
 	}
 	p.reportStartup(ctx)
-	p.streamLogs()
+	p.streamLogs(ctx)
 	return nil
 }
 

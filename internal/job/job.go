@@ -160,6 +160,9 @@ func (r *run) complete(outer context.Context, work func(context.Context) error) 
 		abandon(err)
 	}
 	failure := spec.AsFailure(err)
+	if failure != nil {
+		failure.Message = r.trace.Mask(failure.Message) // it goes to the runner's log too
+	}
 	err = r.report(ours, failure)
 	switch {
 	case errors.Is(err, driver.ErrSuperseded), errors.Is(err, errInterrupted) && r.host != nil && (failure == nil || failure.Reason != spec.Interrupted):

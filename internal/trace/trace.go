@@ -91,6 +91,14 @@ func (t *Trace) Hide(secrets Secrets) {
 	t.masker = newMasker(secrets)
 }
 
+// Mask returns text as the trace would show it, for use elsewhere.
+func (t *Trace) Mask(text string) string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	out, _ := t.masker.mask([]byte(text), true)
+	return string(out)
+}
+
 // Infof adds a line of the runner's.
 func (t *Trace) Infof(format string, args ...any) { t.say(Line(Plain, fmt.Sprintf(format, args...))) }
 

@@ -70,9 +70,12 @@ type Owner struct {
 
 // Mark has a pod that is about to be created name its Secret and its first owner's instance.
 func Mark(pod *corev1.Pod, instance string) {
-	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, annotationSecret, pod.Name+"-state")
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, annotationSecret, SecretFor(pod.Name))
 	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, annotationCreator, instance)
 }
+
+// SecretFor returns the name that Mark gives the Secret of a pod.
+func SecretFor(pod string) string { return pod + "-state" }
 
 // SecretName returns the name of the pod's Secret, or "" for a pod that this runner did not make. The
 // Secret is missing if the job was too large or could not be saved.
@@ -81,11 +84,14 @@ func SecretName(pod *corev1.Pod) string { return pod.Annotations[annotationSecre
 // Creator returns the instance that made the pod.
 func Creator(pod *corev1.Pod) string { return pod.Annotations[annotationCreator] }
 
-// NewSecret returns the Secret for a pod that has been marked and created.
+// NewSecret returns the Secret for a pod that has been marked. The pod owns it, if it has been created.
 func NewSecret(pod *corev1.Pod, state *State, owner Owner, runnerToken string) (*corev1.Secret, error) {
 	secret := &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Name: SecretName(pod), Namespace: pod.Namespace, OwnerReferences: OwnedBy(pod)},
+		ObjectMeta: metav1.ObjectMeta{Name: SecretName(pod), Namespace: pod.Namespace},
 		Data:       map[string][]byte{"format": []byte(format)},
+	}
+	if pod.UID != "" {
+		secret.OwnerReferences = OwnedBy(pod)
 	}
 	SetOwner(secret, owner)
 	return secret, Seal(secret, state, runnerToken)
