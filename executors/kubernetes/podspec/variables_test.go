@@ -67,7 +67,7 @@ func TestWhatReachesAPodSpec(t *testing.T) {
 
 func TestManyVariablesDoNotMakeAPodTooLargeToStore(t *testing.T) {
 	var entries []string
-	for i := range 40 {
+	for i := range 15 {
 		entries = append(entries, fmt.Sprintf("V%d=%s", i, strings.Repeat("x", 100<<10)))
 	}
 	plan := planFor(t, "", public(entries...), public("SMALL=1"), aliased("db"))

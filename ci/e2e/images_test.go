@@ -1,0 +1,169 @@
+package e2e
+
+import (
+	"encoding/base64"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/registry"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gitlabrunner/gitlab-runner/ci/internal/gitlab"
+	"github.com/gitlabrunner/gitlab-runner/ci/internal/harness"
+	"github.com/gitlabrunner/gitlab-runner/ci/internal/images"
+)
+
+const registryUser, registryPassword = "robot", "the-registry-password"
+
+// privateRegistry demands a login, and has nothing at all once it is emptied.
+type privateRegistry struct {
+	address string
+	emptied atomic.Bool
+}
+
+func startPrivateRegistry(t *testing.T, w *harness.World) *privateRegistry {
+	t.Helper()
+	r := &privateRegistry{address: w.FreeAddress()}
+	listener, err := net.Listen("tcp", r.address)
+	require.NoError(t, err)
+	store := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
+	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.HandlerFunc(func(out http.ResponseWriter, in *http.Request) {
+		switch user, password, _ := in.BasicAuth(); {
+		case r.emptied.Load():
+			http.NotFound(out, in)
+		case user != registryUser || password != registryPassword:
+			out.Header().Set("WWW-Authenticate", `Basic realm="test"`)
+			out.WriteHeader(http.StatusUnauthorized)
+		default:
+			store.ServeHTTP(out, in)
+		}
+	})}}
+	server.Start()
+	t.Cleanup(server.Close)
+	w.AllowRegistry(r.address)
+	return r
+}
+
+// push stores an image that no node has, with its name in /origin.
+func (r *privateRegistry) push(t *testing.T, w *harness.World, repository string) string {
+	t.Helper()
+	text := r.address + "/" + w.Namespace + "/" + repository + ":1"
+	image, err := images.Build(w.Ctx, images.Spec{Files: map[string]string{"/origin": text + "\n"}, Cmd: []string{"sh"}})
+	require.NoError(t, err)
+	reference, err := name.ParseReference(text, name.Insecure)
+	require.NoError(t, err)
+	require.NoError(t, remote.Write(reference, image, remote.WithAuth(&authn.Basic{Username: registryUser, Password: registryPassword})))
+	return text
+}
+
+func (r *privateRegistry) credentials(password string) gitlab.M {
+	return gitlab.M{"credentials": []gitlab.M{{"type": "registry", "url": r.address, "username": registryUser, "password": password}}}
+}
+
+func (r *privateRegistry) dockerConfig() string {
+	auth := base64.StdEncoding.EncodeToString([]byte(registryUser + ":" + registryPassword))
+	return fmt.Sprintf(`{"auths": {%q: {"auth": %q}}}`, r.address, auth)
+}
+
+func TestPrivateImagesAndPullPolicies(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	r := startPrivateRegistry(t, w)
+	oneNode, open := w.Gate()
+	open("node1")
+	w.Start(harness.Config{Kubernetes: oneNode})
+	submit := func(repository string, spec gitlab.JobSpec) (*gitlab.Job, string) {
+		spec.Image, spec.Script = r.push(t, w, repository), []string{"cat /origin"}
+		return w.Submit(spec), spec.Image
+	}
+
+	byPayload, payloadImage := submit("payload", gitlab.JobSpec{Payload: r.credentials(registryPassword)})
+	byVariable, variableImage := submit("variable", gitlab.JobSpec{
+		Payload: r.credentials("outdated"), Variables: []gitlab.Variable{{Key: "DOCKER_AUTH_CONFIG", Value: r.dockerConfig()}},
+	})
+	stranger, strangerImage := submit("stranger", gitlab.JobSpec{})
+
+	for job, image := range map[*gitlab.Job]string{byPayload: payloadImage, byVariable: variableImage} {
+		w.Finish(job, gitlab.Success)
+		assert.Contains(t, job.Lines(), image)
+	}
+	assert.NotEqual(t, "script_failure", w.Finish(stranger, gitlab.Failed).FailureReason)
+	assert.Contains(t, stranger.Log(), strangerImage)
+
+	// Only the node has the image now, so the first policy fails and the second finds it.
+	r.emptied.Store(true)
+	fallback := w.Submit(gitlab.JobSpec{
+		Script: []string{"@up"}, Hold: []string{"up"}, Payload: r.credentials(registryPassword),
+		Services: []gitlab.M{{"name": payloadImage, "pull_policy": []string{"always", "if-not-present"}}},
+	})
+	assert.EqualValues(t, "IfNotPresent", w.Reach(fallback, "up").Spec.Containers[2].ImagePullPolicy)
+	fallback.Release("up")
+	w.Finish(fallback, gitlab.Success)
+
+	for _, event := range w.PodEvents() {
+		require.NotContains(t, event.Pod.String(), registryPassword)
+	}
+	w.AwaitNoLeftovers()
+}
+
+func TestPullSecretsAndTheManagersDockerConfig(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	first, second := startPrivateRegistry(t, w), startPrivateRegistry(t, w)
+	w.Apply(fmt.Sprintf(`{apiVersion: v1, kind: Secret, metadata: {name: mirror}, type: kubernetes.io/dockerconfigjson,
+  stringData: {.dockerconfigjson: %q}}`, first.dockerConfig()))
+	runner := w.NewRunner()
+	runner.WriteFile(".docker/config.json", second.dockerConfig())
+	runner.Configure(harness.Config{Kubernetes: `image_pull_secrets = ["mirror"]`})
+	runner.Start()
+
+	image := first.push(t, w, "build")
+	job := w.Submit(gitlab.JobSpec{Image: image, Services: []gitlab.M{{"name": second.push(t, w, "service")}}, Script: []string{"cat /origin", "@up"}, Hold: []string{"up"}})
+	name := w.Reach(job, "up").Name
+	w.Until("all containers run", func() bool {
+		return !strings.Contains(w.Kubectl("get", "pod", name, "-o=jsonpath={.status.containerStatuses[*].ready}"), "false")
+	})
+	job.Release("up")
+	w.Finish(job, gitlab.Success)
+	assert.Contains(t, job.Lines(), image)
+}
+
+func TestEntrypointsAndFileOwners(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	image := w.Image("entrypoint", images.Spec{
+		Files:      map[string]string{"/enter": "#!/bin/sh\necho \"entering with $GREETING\"\nsleep 1\nexport ENTERED=by-image\nexec \"$@\"\n"},
+		Entrypoint: []string{"/enter"},
+		User:       "1000:1000",
+	})
+	w.Start(harness.Config{})
+	submit := func(flag string, entrypoint ...string) *gitlab.Job {
+		return w.Submit(gitlab.JobSpec{
+			Script:    []string{`echo "entered: ${ENTERED:-no}"`, "stat -c 'file: %u:%g %a' README.md", "touch README.md new"},
+			Payload:   gitlab.M{"image": gitlab.M{"name": image, "entrypoint": entrypoint}},
+			Vars:      map[string]string{flag: "true", "GREETING": "$SECRET"},
+			Variables: []gitlab.Variable{{Key: "SECRET", Value: "a-masked-greeting", Masked: true}},
+		})
+	}
+	for job, want := range map[*gitlab.Job][]string{
+		submit("FF_KUBERNETES_HONOR_ENTRYPOINT"):                                      {"entered: by-image", "entering with [MASKED]"},
+		submit("FF_KUBERNETES_HONOR_ENTRYPOINT", "env", "ENTERED=by-job", "sh", "-c"): {"entered: by-job", "file: 0:0 666"},
+		submit("FF_DISABLE_UMASK_FOR_KUBERNETES_EXECUTOR"):                            {"entered: no", "file: 1000:1000 644"},
+	} {
+		w.Finish(job, gitlab.Success)
+		for _, text := range want {
+			assert.Contains(t, job.Log(), text)
+		}
+	}
+}
