@@ -75,6 +75,7 @@ func (s caching) call(command string, key cacheKey, link spec.CacheLink) helperC
 	call := helperCall{
 		env:       map[string]string{},
 		arguments: []string{command, "--file", localArchive(key.main), "--timeout", s.minutes},
+		redact:    s.Job.Runner.Cache.RedactURL,
 	}
 	maps.Copy(call.env, link.Env)
 	call.add(each("--url", link.URL), each("--gocloud-url", link.GoCloudURL))

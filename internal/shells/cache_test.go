@@ -128,6 +128,19 @@ func TestTemporaryCredentialsReachOnlyTheHelpersEnvironment(t *testing.T) {
 	assert.Equal(t, []string{"$temporary|cache-extractor|--file|CACHE/deps/cache.zip|--timeout|10|--gocloud-url|s3://bucket/deps"}, calls())
 }
 
+func TestRedactURL(t *testing.T) {
+	inEveryShell(t, func(p *pod) {
+		p.runner.Cache.RedactURL, p.input.Cache = true, presigner
+		p.payload.Caches = []spec.Cache{cacheOf("deps")}
+		calls := p.installHelper(flagsOf19+" redact-url", "NOTHING")
+		p.run(RestoreCache, ArchiveCache)
+		assert.Equal(p, 2, strings.Count(strings.Join(calls(), "\n"), "|--redact-url"))
+
+		p.install(helperProgram, `echo 'Get "https://store.example.com/deps?a=b": refused' >&2; exit 1`)
+		assert.Contains(p, p.run(RestoreCache), `Get "[redacted]": refused`+"\n"+yellow+"Failed to extract cache")
+	})
+}
+
 func TestCacheFaultsAreWarnings(t *testing.T) {
 	inEveryShell(t, func(p *pod) {
 		p.installHelper(flagsOf19, "NOTHING")

@@ -15,6 +15,7 @@ type helperCall struct {
 	env       map[string]string // secrets go here, where no process list shows them
 	arguments []string          // shell words
 	optional  []string          // shell words for flags that the call can do without; see probeHelper
+	redact    bool              // keep URLs out of the log
 }
 
 // add appends literal arguments.
@@ -59,8 +60,25 @@ func (s *script) tryHelper(call helperCall) {
 		if len(call.optional) > 0 {
 			s.code(`[ -z "$_runner_recent" ] || set -- "$@" ` + strings.Join(call.optional, " "))
 		}
-		s.code("_runner_status=0; " + env.String() + helperProgram + ` "$@" || _runner_status=$?`)
+		s.code("_runner_status=0")
+		command := env.String() + helperProgram + ` "$@"`
+		if call.redact {
+			s.redacted(call.arguments[0], command)
+		} else {
+			s.code(command + " || _runner_status=$?")
+		}
 	})
+}
+
+// redacted runs a command line of the helper so that it shows no URL. The default image is too old to
+// see to that itself.
+func (s *script) redacted(name, command string) {
+	s.code("if " + probe(name, "--redact-url") + "; then")
+	s.code(command + " --redact-url || _runner_status=$?")
+	s.code("else")
+	s.code("_runner_output=$(" + command + " 2>&1) || _runner_status=$?")
+	s.code(`printf '%s\n' "$_runner_output" | sed 's#[a-z0-9]*://[^ "]*#[redacted]#g'`)
+	s.code("fi")
 }
 
 // callHelper makes the call, and ends the stage if it fails.
