@@ -83,6 +83,32 @@ fuzz: ## Run each fuzz test for FUZZTIME=30s
 clean: ## Remove what was built here
 	rm -rf gitlab-runner dist out
 
+##@ Ship
+
+ARCHES ?= amd64 arm64
+# Set here, so that a variable of this common name in the environment pushes nothing.
+IMAGE =
+BINARIES = $(ARCHES:%=dist/gitlab-runner-linux-%)
+
+.PHONY: dist
+dist: $(BINARIES) ## Write static binaries, .deb packages and checksums to dist/; ARCHES="amd64 arm64"
+	go run ./ci/cmd/credits >dist/LICENSES.txt
+	rm -f dist/*.deb
+	for arch in $(ARCHES); do \
+		deploy/debian/build.sh dist/gitlab-runner-linux-$$arch $$arch '$(VERSION)' dist/LICENSES.txt dist || exit; \
+	done
+	cd dist && sha256sum $(notdir $(BINARIES)) *.deb LICENSES.txt >SHA256SUMS
+
+.PHONY: image
+image: $(BINARIES) ## Build the OCI image in dist/image; IMAGE=registry/name:tag pushes it too
+	rm -rf dist/image
+	go run ./ci/cmd/image -version '$(VERSION)' -revision '$(REVISION)' -sources '$(APT_SOURCES)' -push '$(IMAGE)' $(BINARIES)
+
+.PHONY: $(BINARIES)
+$(BINARIES): dist/gitlab-runner-linux-%:
+	@echo "==> Compiling for $*; the first time takes a few minutes"
+	GOOS=linux GOARCH=$* go build -ldflags '-s -w $(STAMP)' -o $@ .
+
 ##@ Measure (not part of CI)
 
 .PHONY: bench

@@ -119,11 +119,16 @@ func (s Spec) trees(ctx context.Context) ([]tree, error) {
 
 // layer is left uncompressed: it only travels to a containerd on the same disk.
 func (t tree) layer() (v1.Layer, error) {
+	archive, err := t.archive()
+	return static.NewLayer(archive, types.DockerUncompressedLayer), err
+}
+
+func (t tree) archive() ([]byte, error) {
 	var buffer bytes.Buffer
 	archive := tar.NewWriter(&buffer)
 	for _, path := range slices.Sorted(maps.Keys(t)) {
 		e := t[path]
-		header := &tar.Header{Name: strings.TrimPrefix(path, "/"), Typeflag: e.kind, Mode: e.mode, Linkname: e.link, Size: int64(len(e.content))}
+		header := &tar.Header{Name: strings.TrimPrefix(path, "/"), Typeflag: e.kind, Mode: e.mode, Uid: e.owner, Linkname: e.link, Size: int64(len(e.content))}
 		if err := archive.WriteHeader(header); err != nil {
 			return nil, err
 		}
@@ -134,5 +139,5 @@ func (t tree) layer() (v1.Layer, error) {
 	if err := archive.Close(); err != nil {
 		return nil, err
 	}
-	return static.NewLayer(buffer.Bytes(), types.DockerUncompressedLayer), nil
+	return buffer.Bytes(), nil
 }

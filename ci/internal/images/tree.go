@@ -19,6 +19,7 @@ type tree map[string]entry
 type entry struct {
 	kind    byte
 	mode    int64
+	owner   int
 	link    string
 	content []byte
 }

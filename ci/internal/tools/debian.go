@@ -44,8 +44,8 @@ func debianSource(name string) source {
 	}
 }
 
-// updateLists returns an apt configuration file whose package lists are fresh.
-func updateLists(ctx context.Context, dir string) (string, error) {
+// updateLists returns an apt configuration file, with any more settings, whose package lists are fresh.
+func updateLists(ctx context.Context, dir string, settings ...string) (string, error) {
 	config, stamp := filepath.Join(dir, "apt.conf"), filepath.Join(dir, "updated")
 	if info, err := os.Stat(stamp); err == nil && time.Since(info.ModTime()) < listsMaxAge {
 		return config, nil
@@ -55,7 +55,7 @@ func updateLists(ctx context.Context, dir string) (string, error) {
 			return "", err
 		}
 	}
-	if err := os.WriteFile(config, fmt.Appendf(nil, aptConfig, dir), 0o644); err != nil {
+	if err := os.WriteFile(config, fmt.Appendln(fmt.Appendf(nil, aptConfig, dir), strings.Join(settings, "\n")), 0o644); err != nil {
 		return "", err
 	}
 	if _, err := host.Output(exec.CommandContext(ctx, "apt-get", "-c", config, "-q", "update")); err != nil {
