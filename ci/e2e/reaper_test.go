@@ -10,6 +10,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gitlabrunner/gitlab-runner/ci/internal/gitlab"
 	"github.com/gitlabrunner/gitlab-runner/ci/internal/harness"
@@ -128,4 +130,36 @@ func TestTheReaperOfARunningManager(t *testing.T) {
 	assert.Contains(t, hung.Log(), "busy_max_age")
 	w.Until("the cap is counted", func() bool { return r.Metric(reaperMetric+"hard_cap_reached_total", `cap="busy_max_age"`) == 1 })
 	w.AwaitNoLeftovers()
+}
+
+func TestReapRemovesAJobsOwnNamespace(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	// The token is this test's alone, since the sweep sees the pods of every other test.
+	short, id := w.Namespace[len(w.Namespace)-6:]+"-ns", time.Now().UnixNano()
+	namespace := fmt.Sprint("ci-job-", id)
+	w.Apply(fmt.Sprintf("{apiVersion: v1, kind: Namespace, metadata: {name: %s}}", namespace))
+	w.Until("the namespace takes pods", func() bool {
+		_, err := w.Core.Pods(namespace).Create(w.Ctx, &corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{
+				Name:        "own",
+				Labels:      map[string]string{"manager.runner.gitlab.com/id-short": short},
+				Annotations: map[string]string{harness.JobIDAnnotation: fmt.Sprint(id), "job.runner.gitlab.com/timeout": "1ns"},
+			},
+			Spec: corev1.PodSpec{SchedulerName: "none", Containers: []corev1.Container{{Name: "build", Image: harness.BusyboxImage}}},
+		}, metav1.CreateOptions{})
+		return err == nil
+	})
+	cron := w.NewRunner()
+	cron.Configure(harness.Config{Runner: `token = "glrt-` + short + `0123456789"`, Kubernetes: "namespace_per_job = true"})
+	output, _ := cron.CLI("reap")
+	assert.Contains(t, output, "may not list pods in all namespaces")
+
+	w.GrantEverywhere(harness.StockRole.With("namespaces", "delete"))
+	reaperUpstreamPod(w, "at-home", short, time.Nanosecond)
+	assert.Equal(t, map[string]string{"own": "deleted timed_out", "at-home": "deleted timed_out"}, reaperVerdicts(t, cron, 0))
+	for name, wantGone := range map[string]bool{namespace: true, w.Namespace: false} {
+		found, err := w.Core.Namespaces().Get(w.Ctx, name, metav1.GetOptions{})
+		assert.Equal(t, wantGone, apierrors.IsNotFound(err) || found.DeletionTimestamp != nil, name)
+	}
 }
