@@ -12,6 +12,14 @@ import (
 
 //go:generate go test -run TestTheChartHasTheTable -update
 
+func TestTheChartKnowsEveryFeature(t *testing.T) {
+	template, err := os.ReadFile("../../deploy/chart/templates/_helpers.tpl")
+	require.NoError(t, err)
+	for _, p := range permissions {
+		assert.True(t, strings.Contains(string(template), "\n"+p.feature.name+": "), "runner.features lacks %q", p.feature.name)
+	}
+}
+
 func TestTheChartHasTheTable(t *testing.T) {
 	const file = "../../deploy/chart/permissions.yaml"
 	var want strings.Builder

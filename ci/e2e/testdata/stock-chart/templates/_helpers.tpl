@@ -1,0 +1,1 @@
+{{- define "gitlab-runner.serviceAccountName" }}{{ quote .Release.Name }}{{ end }}
