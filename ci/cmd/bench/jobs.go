@@ -88,7 +88,7 @@ func (b *bench) burst() {
 
 	figure("Floor", "%.2f s", floor.Seconds())
 	besideFloor(fmt.Sprintf("%d jobs at once, until the last result", *jobs), took, floor)
-	figure("First pickup to the last pod's creation", "%.2f s", b.lastCreation(since).Seconds())
+	figure("Until the last job has its pod created", "%.2f s", b.lastCreation(since).Seconds())
 	cpu("Manager CPU per job", used.CPU-idle.CPU, *jobs)
 	memory("Manager peak memory", used.PeakMemory)
 	figure("Peak memory above idle, per job", "%d KiB", (used.PeakMemory-idle.Memory)/int64(*jobs)>>10)

@@ -18,7 +18,7 @@ var (
 	total      = flag.Int("jobs", 200, "jobs to run")
 	concurrent = flag.Int("concurrent", 10, "jobs at once")
 	seed       = flag.Uint64("seed", 0, "decides the jobs and the order of the faults; default: random")
-	calm       = flag.Duration("calm", 10*time.Second, "the mean time between two faults")
+	every      = flag.Int("every", 5, "the mean number of new jobs between two faults")
 )
 
 type soak struct {
@@ -64,10 +64,14 @@ func (s *soak) startManager() {
 	manager.AwaitPolling()
 }
 
-// storm injects one fault after another until the last job has been submitted and had its share.
+// storm injects one fault after another until the last job has been submitted. Jobs, not time, set
+// the pace: on a slow machine faults would otherwise come faster than jobs can end.
 func (s *soak) storm() {
 	var deck []fault
-	for s.feedFor(s.upTo(2 * *calm)); len(s.jobs) < *total; s.feedFor(s.upTo(2 * *calm)) {
+	for len(s.jobs) < *total {
+		due := min(len(s.jobs)+s.faultDice.IntN(2**every+1), *total)
+		s.feedWhile(func() bool { return len(s.jobs) < due })
+		s.feedFor(s.upTo(5 * time.Second))
 		// Dealing from a deck gives a short run every kind of fault.
 		if len(deck) == 0 {
 			deck = slices.Clone(faults)
@@ -79,16 +83,21 @@ func (s *soak) storm() {
 		next.inject(s)
 		s.injected[next.name]++
 	}
-	s.Until("all jobs have ended", func() bool { return len(s.open()) == 0 })
+	s.feedWhile(func() bool { return len(s.open()) > 0 })
 }
 
 func (s *soak) upTo(limit time.Duration) time.Duration {
 	return time.Duration(s.faultDice.Int64N(int64(limit) + 1))
 }
 
-// feedFor keeps the manager busy for a while.
 func (s *soak) feedFor(d time.Duration) {
-	for end := time.Now().Add(d); time.Now().Before(end); time.Sleep(100 * time.Millisecond) {
+	end := time.Now().Add(d)
+	s.feedWhile(func() bool { return time.Now().Before(end) })
+}
+
+// feedWhile keeps the manager busy.
+func (s *soak) feedWhile(more func() bool) {
+	for ; more(); time.Sleep(100 * time.Millisecond) {
 		if !s.manager().Running() {
 			s.t.Errorf("the manager has exited by itself, with status %d", s.manager().Wait())
 			s.t.FailNow()
