@@ -14,7 +14,6 @@ import (
 	"net/http/httptest"
 	"net/url"
 	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -291,13 +290,4 @@ func TestDownloadFromAnotherGitLabAddressKeepsTheToken(t *testing.T) {
 	secondary := serve(t, redirect(307, primary.URL+"/api/v4/jobs/7/artifacts"))
 	require.NoError(t, Download{Job: secondary.job()}.Run(t.Context(), io.Discard))
 	assert.Equal(t, token, primary.requests[0].Header.Get("Job-Token"))
-}
-
-func TestDownloadNeedsNoSystemTemporaryFolder(t *testing.T) {
-	gitlab := serve(t)
-	gitlab.content = packed(t)
-	t.Setenv("RUNNER_TEMP_PROJECT_DIR", t.TempDir())
-	t.Setenv("TMPDIR", filepath.Join(t.TempDir(), "missing"))
-	require.NoError(t, Download{Job: gitlab.job()}.Run(t.Context(), io.Discard))
-	assert.FileExists(t, "out/app")
 }

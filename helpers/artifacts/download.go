@@ -14,7 +14,6 @@ import (
 
 	"github.com/gitlabrunner/gitlab-runner/helpers/internal/archive"
 	"github.com/gitlabrunner/gitlab-runner/helpers/internal/console"
-	"github.com/gitlabrunner/gitlab-runner/helpers/internal/scratch"
 	"github.com/gitlabrunner/gitlab-runner/helpers/internal/web"
 )
 
@@ -42,11 +41,12 @@ func (d Download) Run(ctx context.Context, log io.Writer) error {
 	}
 	client.CheckRedirect = keepTokenHome
 
-	file, err := scratch.Create(d.StagingDir)
+	file, err := os.CreateTemp(d.StagingDir, "artifacts")
 	if err != nil {
-		return err
+		return fmt.Errorf("making room for the download (see ARCHIVER_STAGING_DIR): %w", err)
 	}
-	defer func() { _ = file.Close() }()
+	defer file.Close()
+	_ = os.Remove(file.Name()) // With no name, its space is freed even if the helper is killed.
 
 	const what = "Downloading artifacts from coordinator"
 	d.Patient = true
@@ -84,7 +84,7 @@ func (d Download) fetch(ctx context.Context, client *http.Client, endpoint url.U
 	}
 	progress := meter.LabelledRateFormat(out, "Downloading artifacts", max(response.ContentLength, meter.UnknownTotalSize))
 	body := meter.NewReader(response.Body, d.MeterEvery, progress)
-	defer func() { _ = body.Close() }()
+	defer body.Close()
 
 	if err := file.Truncate(0); err != nil {
 		return err

@@ -124,7 +124,7 @@ func digestOf(name string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	defer func() { _ = file.Close() }()
+	defer file.Close()
 
 	hash := sha256.New()
 	_, err = io.Copy(hash, file)

@@ -140,7 +140,7 @@ func signBlob(ctx context.Context, address, token string, text []byte) ([]byte, 
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = response.Body.Close() }()
+	defer response.Body.Close()
 
 	var answer struct {
 		SignedBlob []byte `json:"signedBlob"`

@@ -60,7 +60,7 @@ func (c Restore) restore(ctx context.Context, s *session) error {
 	if err != nil {
 		return err
 	}
-	defer func() { _ = file.Close() }()
+	defer file.Close()
 
 	if err = archive.Unpack(ctx, file, ".", c.Limits); err != nil && c.Remote != (Remote{}) {
 		_ = os.Remove(s.File) // Left here, it could pass for up to date when the job saves its cache.
@@ -116,7 +116,7 @@ func (s *session) download(ctx context.Context, o *object) error {
 	if err != nil {
 		return err
 	}
-	defer func() { _ = response.Body.Close() }()
+	defer response.Body.Close()
 
 	modified := lastModified(response)
 	if local, err := os.Stat(s.File); err == nil && !modified.IsZero() && !modified.After(local.ModTime()) {
@@ -135,7 +135,7 @@ func (s *session) download(ctx context.Context, o *object) error {
 // receive writes the object whose download has begun with first. In parallel, that serves the first chunk.
 func (s *session) receive(ctx context.Context, o *object, first *http.Response, file *os.File) error {
 	progress := s.progress("Downloading cache", first.ContentLength)
-	defer func() { _ = progress.Close() }()
+	defer progress.Close()
 	write := func(offset int64, content io.Reader) (int64, error) {
 		return io.CopyBuffer(io.MultiWriter(io.NewOffsetWriter(file, offset), progress), content, make([]byte, s.BufferSize))
 	}
@@ -152,7 +152,7 @@ func (s *session) receive(ctx context.Context, o *object, first *http.Response, 
 				return err
 			}
 		}
-		defer func() { _ = content.Close() }()
+		defer content.Close()
 		n, err := write(c.offset, io.LimitReader(content, c.length))
 		if err == nil && n < c.length {
 			return io.ErrUnexpectedEOF

@@ -125,7 +125,7 @@ func (c Save) publish(ctx context.Context, s *session, u upload, changed bool) e
 	if err != nil {
 		return err
 	}
-	defer func() { _ = file.Close() }()
+	defer file.Close()
 	if u.size, err = file.Seek(0, io.SeekEnd); err != nil {
 		return err
 	}
@@ -137,7 +137,7 @@ func (c Save) publish(ctx context.Context, s *session, u upload, changed bool) e
 	s.out.Infof("Uploading %s to %s", filepath.Base(s.File), o.label)
 	err = s.Retry.Run(ctx, s.out, "Uploading cache", func(int) error {
 		progress := s.progress("Uploading cache", u.size)
-		defer func() { _ = progress.Close() }()
+		defer progress.Close()
 		u.content = teeReaderAt{file, progress}
 		return o.put(ctx, u)
 	})

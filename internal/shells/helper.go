@@ -33,6 +33,8 @@ func (s *script) requireHelper(action string) {
 	s.line("if ! command -v {} >/dev/null; then", helperProgram)
 	s.warnf("Missing %s. %s is disabled.", helperProgram, action)
 	s.code("exit 0; fi")
+	// The helper stages archives there, and a read-only root has no /tmp to write to.
+	s.line(`[ -w "${TMPDIR:-/tmp}" ] || export TMPDIR={}`, s.Job.TempDir())
 }
 
 // probeHelper sets _runner_recent if the helper's command takes all of flags. The default image does.

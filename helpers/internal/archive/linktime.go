@@ -14,7 +14,7 @@ func setLinkTime(parent *os.Root, base string, modified time.Time) error {
 	if err != nil {
 		return unlessForbidden(err)
 	}
-	defer func() { _ = dir.Close() }()
+	defer dir.Close()
 
 	stamp := unix.NsecToTimespec(modified.UnixNano())
 	return unlessForbidden(unix.UtimesNanoAt(int(dir.Fd()), base, []unix.Timespec{stamp, stamp}, unix.AT_SYMLINK_NOFOLLOW))

@@ -129,7 +129,7 @@ func addZipEntry(file *zip.File, add func(entry) error) error {
 	if err != nil {
 		return fmt.Errorf("reading %q from the archive: %w", file.Name, err)
 	}
-	defer func() { _ = content.Close() }()
+	defer content.Close()
 
 	e := entry{name: file.Name, content: content, attributes: attributes{mode: file.Mode(), modified: file.Modified}}
 	e.uid, e.gid = zipOwner(file.Extra)

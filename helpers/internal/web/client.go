@@ -84,7 +84,7 @@ func Do(client *http.Client, request *http.Request) (*http.Response, error) {
 	if response.StatusCode/100 == 2 {
 		return response, nil
 	}
-	defer func() { _ = response.Body.Close() }()
+	defer response.Body.Close()
 	body, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorAnswer)) // The status alone will do.
 	return nil, &StatusError{Code: response.StatusCode, Header: response.Header, Message: errorMessage(body)}
 }
