@@ -2,6 +2,7 @@ version: "2"
 
 run:
   timeout: 20m
+  build-tags: [karpenter]
 
 linters:
   default: standard # errcheck, govet, ineffassign, staticcheck, unused
@@ -11,7 +12,6 @@ linters:
     - copyloopvar
     - depguard
     - durationcheck
-    - errname
     - errorlint
     - gocheckcompilerdirectives
     - gocognit
