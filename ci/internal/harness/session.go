@@ -64,13 +64,14 @@ func Main(m *testing.M) {
 	} else {
 		session.unavailable = enter()
 	}
+	status := m.Run()
 	if session.unavailable != nil {
 		fmt.Printf("LEFT OUT: the end-to-end tests, because %v\n", session.unavailable)
 		if os.Getenv("CI") == "true" {
-			os.Exit(1)
+			status = 1
 		}
 	}
-	os.Exit(m.Run())
+	os.Exit(status)
 }
 
 // enter returns nil in a process on the cluster's network. Any other process prepares a cluster, runs
