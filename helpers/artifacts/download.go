@@ -82,8 +82,9 @@ func (d Download) fetch(ctx context.Context, client *http.Client, endpoint url.U
 	if err != nil {
 		return err
 	}
+	defer response.Body.Close()
 	progress := meter.LabelledRateFormat(out, "Downloading artifacts", max(response.ContentLength, meter.UnknownTotalSize))
-	body := meter.NewReader(response.Body, d.MeterEvery, progress)
+	body := meter.NewReader(io.NopCloser(response.Body), d.MeterEvery, progress)
 	defer body.Close()
 
 	if err := file.Truncate(0); err != nil {

@@ -63,12 +63,13 @@ func (u Upload) Run(ctx context.Context, log io.Writer) error {
 
 	what := fmt.Sprintf("Uploading artifacts as %q to coordinator", cmp.Or(u.Type, "archive"))
 	u.Patient = true
-	if err := u.Retry.Run(ctx, out, what, func(int) error { return s.send(ctx, what) }); err != nil {
+	if err := u.Retry.Run(ctx, out, what, func(int) error { return s.send(ctx) }); err != nil {
 		if web.StatusCode(err) == http.StatusRequestEntityTooLarge {
 			err = fmt.Errorf("%w: too large for the project's maximum artifacts size, or for a proxy before GitLab", err)
 		}
 		return fmt.Errorf("%s... %w", what, err)
 	}
+	out.Infof("%s... 201 Created  id=%d", what, u.ID)
 	return nil
 }
 
@@ -120,9 +121,9 @@ func (u Upload) prepare(out console.Console) (*sender, error) {
 }
 
 // send starts over where GitLab says, as a Geo secondary does with its primary.
-func (s *sender) send(ctx context.Context, what string) error {
+func (s *sender) send(ctx context.Context) error {
 	for redirects := 0; ; redirects++ {
-		err := s.post(ctx, what)
+		err := s.post(ctx)
 		status, ok := errors.AsType[*web.StatusError](err)
 		if !ok || (status.Code != http.StatusTemporaryRedirect && status.Code != http.StatusPermanentRedirect) || redirects == maxRedirects {
 			return err
@@ -150,7 +151,7 @@ func redirected(from *url.URL, location string) (*url.URL, error) {
 	return next, nil
 }
 
-func (s *sender) post(ctx context.Context, what string) error {
+func (s *sender) post(ctx context.Context) error {
 	reader, writer := io.Pipe()
 	form := multipart.NewWriter(writer)
 	packed := make(chan error, 1)
@@ -161,7 +162,7 @@ func (s *sender) post(ctx context.Context, what string) error {
 	}()
 
 	body := meter.NewReader(reader, s.upload.MeterEvery, meter.LabelledRateFormat(s.out, "Uploading artifacts", meter.UnknownTotalSize))
-	response, err := s.request(ctx, form.FormDataContentType(), body)
+	err := s.request(ctx, form.FormDataContentType(), body)
 	_ = body.Close() // GitLab may answer before it has read all, which ends the packing.
 	if packErr := <-packed; packErr != nil && !errors.Is(packErr, io.ErrClosedPipe) {
 		return web.Final(packErr)
@@ -169,29 +170,25 @@ func (s *sender) post(ctx context.Context, what string) error {
 	if status, ok := errors.AsType[*web.StatusError](err); ok && s.upload.DebugTrace {
 		s.out.Infof("GitLab's answer: server=%q correlation_id=%q", status.Header.Get("Server"), status.Header.Get("X-Request-Id"))
 	}
-	if err != nil {
-		return err
-	}
-	if response.StatusCode != http.StatusCreated {
-		return fmt.Errorf("%s, which is not how GitLab accepts an artifact", response.Status)
-	}
-	s.out.Infof("%s... %s  id=%d", what, response.Status, s.upload.ID)
-	return nil
+	return err
 }
 
-// request returns the answer with its body closed.
-func (s *sender) request(ctx context.Context, contentType string, body io.Reader) (*http.Response, error) {
+func (s *sender) request(ctx context.Context, contentType string, body io.Reader) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, s.endpoint.String(), io.NopCloser(body))
 	if err != nil {
-		return nil, web.WithoutURL(err)
+		return web.WithoutURL(err)
 	}
 	request.Header.Set("Content-Type", contentType)
 	request.Header.Set(tokenHeader, s.upload.Token)
 	response, err := web.Do(s.client, request)
-	if err == nil {
-		_ = response.Body.Close()
+	if err != nil {
+		return err
 	}
-	return response, err
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusCreated {
+		return fmt.Errorf("%s, which is not how GitLab accepts an artifact", response.Status)
+	}
+	return nil
 }
 
 func (s *sender) writeForm(ctx context.Context, form *multipart.Writer) error {

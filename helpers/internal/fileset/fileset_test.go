@@ -18,7 +18,7 @@ import (
 )
 
 func TestSelect(t *testing.T) {
-	dir := filepath.Join(t.TempDir(), "pro[j]ect")
+	dir := filepath.Join(t.TempDir(), "[project]")
 	for _, name := range []string{"../beside", "tracked", "ignored.log", ".gitignore", "out/a.txt", "out/deep/b.txt", "out/deep/c.tmp", "pages/[id].js"} {
 		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o755))
 		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte("*.log\n"), 0o644))
