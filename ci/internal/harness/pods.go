@@ -172,7 +172,9 @@ func (w *World) PodEvents() []PodEvent {
 
 // recordPods watches again after each break, since a test may restart the API server.
 func (w *World) recordPods() {
-	for version := ""; w.Ctx.Err() == nil; time.Sleep(200 * time.Millisecond) {
+	// A watch with no version waits for the cache to catch up, which older etcd never reports when idle.
+	const anyVersion = "0"
+	for version := anyVersion; w.Ctx.Err() == nil; time.Sleep(200 * time.Millisecond) {
 		watcher, err := w.Core.Pods(w.Namespace).Watch(w.Ctx, metav1.ListOptions{ResourceVersion: version})
 		if err != nil {
 			continue
@@ -180,7 +182,7 @@ func (w *World) recordPods() {
 		for event := range watcher.ResultChan() {
 			pod, isPod := event.Object.(*corev1.Pod)
 			if !isPod {
-				version = ""
+				version = anyVersion
 				continue
 			}
 			version, pod.ManagedFields = pod.ResourceVersion, nil
