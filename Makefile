@@ -88,16 +88,16 @@ clean: ## Remove what was built here
 ARCHES ?= amd64 arm64
 # Set here, so that a variable of this common name in the environment pushes nothing.
 IMAGE =
-BINARIES = $(ARCHES:%=dist/gitlab-runner-linux-%)
+BINARIES = $(ARCHES:%=out/gitlab-runner-linux-%)
 
 .PHONY: dist
 dist: $(BINARIES) ## Write static binaries, .deb packages and checksums to dist/; ARCHES="amd64 arm64"
+	mkdir -p dist && rm -f dist/gitlab-runner* && cp $(BINARIES) dist
 	go run ./ci/cmd/credits >dist/LICENSES.txt
-	rm -f dist/*.deb
 	for arch in $(ARCHES); do \
 		deploy/debian/build.sh dist/gitlab-runner-linux-$$arch $$arch '$(VERSION)' dist/LICENSES.txt dist || exit; \
 	done
-	cd dist && sha256sum $(notdir $(BINARIES)) *.deb LICENSES.txt >SHA256SUMS
+	cd dist && sha256sum gitlab-runner* LICENSES.txt >SHA256SUMS
 
 .PHONY: image
 image: $(BINARIES) ## Build the OCI image in dist/image; IMAGE=registry/name:tag pushes it too
@@ -105,7 +105,7 @@ image: $(BINARIES) ## Build the OCI image in dist/image; IMAGE=registry/name:tag
 	go run ./ci/cmd/image -version '$(VERSION)' -revision '$(REVISION)' -sources '$(APT_SOURCES)' -push '$(IMAGE)' $(BINARIES)
 
 .PHONY: $(BINARIES)
-$(BINARIES): dist/gitlab-runner-linux-%:
+$(BINARIES): out/gitlab-runner-linux-%:
 	@echo "==> Compiling for $*; the first time takes a few minutes"
 	GOOS=linux GOARCH=$* go build -ldflags '-s -w $(STAMP)' -o $@ .
 

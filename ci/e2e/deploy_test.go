@@ -55,10 +55,12 @@ func TestOurChartKeepsTheJobAndThePoolThroughARollout(t *testing.T) {
 	assert.Equal(t, "true", w.Reach(job, "middle").Annotations["busy"])
 	assert.Equal(t, "true", w.Pod(old).Annotations["busy"])
 
+	savedID := r.exec(old, "cat", "/home/gitlab-runner/.gitlab-runner/.runner_system_id")
 	successor := r.roll()
 	r.awaitDraining(old)
 	job.Release("middle")
 	first := w.Finish(job, gitlab.Success)
+	assert.Equal(t, savedID, first.SystemID)
 	assert.Len(t, job.Reached("middle"), 1)
 	assert.Contains(t, job.Lines(), "hello from the repository")
 	assert.NotNil(t, job.Artifact("archive"))
