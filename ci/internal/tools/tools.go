@@ -161,9 +161,13 @@ func goSource(p Program) source {
 			if err != nil {
 				return err
 			}
+			// A build that is interrupted leaves its work files, which the next try then removes.
+			if err := os.MkdirAll(dir, 0o755); err != nil {
+				return err
+			}
 			cmd := exec.CommandContext(ctx, "go", "install", "-ldflags=-s -w "+p.GoLinkerFlags, p.Go)
 			cmd.Dir = filepath.Join(root, p.GoModule)
-			cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOBIN="+filepath.Join(dir, "bin"))
+			cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOBIN="+filepath.Join(dir, "bin"), "GOTMPDIR="+dir)
 			_, err = host.Output(cmd)
 			return err
 		},
