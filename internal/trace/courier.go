@@ -60,8 +60,8 @@ type Courier struct {
 	sent      int64 // what GitLab holds; below confirmed.Size after it has lost some
 	confirmed Mark
 	interval  time.Duration
-	hold      time.Duration // GitLab asked for this long a pause
-	accepted  time.Time     // the last call that GitLab accepted
+	notBefore time.Time // GitLab has asked for no call until then
+	accepted  time.Time // the last call that GitLab accepted
 	patchedAt time.Time
 	failing   bool
 }
@@ -91,8 +91,7 @@ func (c *Courier) Deliver(ctx context.Context) error {
 			ripe = nil
 		}
 		c.notice(err)
-		tick := c.route.Clock.NewTimer(max(c.hold, min(c.interval, maxQuiet)))
-		c.hold = 0
+		tick := c.route.Clock.NewTimer(max(c.pause(), min(c.interval, maxQuiet)))
 		select {
 		case <-ctx.Done():
 			tick.Stop()
@@ -153,8 +152,9 @@ var errUnnoted = errors.New("the pod has not confirmed the log's checkpoint")
 func (c *Courier) patchAll(ctx context.Context, ending bool) error {
 	noted := true
 	for misses := 0; ; {
-		stop, found := c.confirmed, true
+		stop := c.confirmed
 		if c.sent >= c.confirmed.Size {
+			var found bool
 			if stop, found = c.trace.nextStop(c.sent); !found {
 				return nil
 			}
@@ -217,7 +217,7 @@ func (c *Courier) send(ctx context.Context, offset int64, data []byte) (network.
 
 // heed takes the news from a reply.
 func (c *Courier) heed(reply network.Reply) error {
-	c.hold = min(reply.RetryAfter, maxInterval)
+	c.holdFor(reply.RetryAfter)
 	c.interval = min(cmp.Or(reply.Interval, c.interval), maxInterval)
 	if reply.Status/100 == 2 {
 		c.accepted = c.route.Clock.Now()
@@ -230,6 +230,12 @@ func (c *Courier) heed(reply network.Reply) error {
 	}
 	return nil
 }
+
+func (c *Courier) holdFor(d time.Duration) {
+	c.notBefore = c.route.Clock.Now().Add(min(d, maxInterval))
+}
+
+func (c *Courier) pause() time.Duration { return c.notBefore.Sub(c.route.Clock.Now()) }
 
 // notice logs the start and the end of a run of faults.
 func (c *Courier) notice(err error) {

@@ -236,6 +236,19 @@ func TestNews(t *testing.T) {
 	}
 }
 
+func TestTheResultKeepsToAPauseThatGitLabAskedFor(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		gitlab := &fakeGitLab{hook: func(bool) (*network.Reply, error) {
+			return &network.Reply{Status: 429, RetryAfter: 20 * time.Second}, nil
+		}}
+		c := newCourier(t, gitlab, nil)
+		require.NoError(t, deliverDuring(c, func() { time.Sleep(2 * time.Second) }))
+		gitlab.hook = nil
+		require.NoError(t, c.Finish(t.Context(), network.Update{State: network.Success}))
+		assert.Equal(t, 20*time.Second, gitlab.calls[1].Sub(gitlab.calls[0]))
+	})
+}
+
 func TestFinishWaits(t *testing.T) {
 	for name, c := range map[string]struct {
 		reply   network.Reply

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net/http"
 	"time"
 
@@ -16,8 +17,9 @@ const maxRetryWait = 10 * time.Second
 var errPending = errors.New("GitLab is still storing the log")
 
 // Resume goes on from a predecessor's marks, and returns how much of the job GitLab's trace holds.
+// It waits for GitLab for as long as ctx lasts.
 func (c *Courier) Resume(ctx context.Context, marks []Mark) (Cursor, error) {
-	err := c.persist(ctx, func() error {
+	err := c.persist(ctx, math.MaxInt64, func() error {
 		// An empty patch at 0 changes nothing, and its answer gives the length. One at a huge offset
 		// would have GitLab fail the job for its log's size.
 		reply, err := c.send(ctx, 0, nil)
@@ -42,7 +44,7 @@ func (c *Courier) Resume(ctx context.Context, marks []Mark) (Cursor, error) {
 
 // Finish delivers the rest of the trace and then the result, waiting for GitLab if it must.
 func (c *Courier) Finish(ctx context.Context, result network.Update) error {
-	return c.persist(ctx, func() error {
+	return c.persist(ctx, patience(c.route.RetryLimit), func() error {
 		c.trace.stopHere(true)
 		if err := c.patchAll(ctx, true); err != nil && !isRefusal(err) {
 			return err
@@ -52,7 +54,7 @@ func (c *Courier) Finish(ctx context.Context, result network.Update) error {
 		case err != nil, reply.Status == http.StatusOK:
 			return err
 		case reply.Status == http.StatusAccepted:
-			c.hold = min(reply.Interval, maxInterval)
+			c.holdFor(reply.Interval)
 			return errPending
 		case reply.Status == http.StatusPreconditionFailed && c.trace.first() == 0:
 			c.sent = 0
@@ -70,29 +72,28 @@ func isRefusal(err error) bool {
 
 // persist repeats attempt until it works, the job is gone or patience runs out. Its waits stay short,
 // so that a job ends soon after GitLab is back.
-func (c *Courier) persist(ctx context.Context, attempt func() error) error {
-	deadline := c.route.Clock.Now().Add(patience(c.route.RetryLimit))
+func (c *Courier) persist(ctx context.Context, patience time.Duration, attempt func() error) error {
+	began := c.route.Clock.Now()
 	for wait := time.Second; ; wait = min(2*wait, maxRetryWait) {
-		if c.hold > 0 {
+		if pause := c.pause(); pause > 0 {
 			select {
-			case <-c.route.Clock.After(c.hold):
+			case <-c.route.Clock.After(pause):
 			case <-ctx.Done():
 				return context.Cause(ctx)
 			}
 		}
-		c.hold = 0
 		err := attempt()
 		switch {
 		case err == nil, errors.Is(err, ErrGone):
 			return err
 		case errors.Is(err, errPending):
-		case c.route.Clock.Now().After(deadline):
+		case c.route.Clock.Since(began) > patience:
 			return err
 		default:
 			c.notice(err)
 		}
-		if c.hold == 0 {
-			c.hold = wait
+		if c.pause() <= 0 {
+			c.holdFor(wait)
 		}
 	}
 }
