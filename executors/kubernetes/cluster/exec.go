@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptrace"
 	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
@@ -29,7 +30,7 @@ func (c *Client) Exec(namespace, pod, container string) func(ctx context.Context
 		if err != nil {
 			return fmt.Errorf("preparing a WebSocket: %w", err)
 		}
-		err = stream.StreamWithContext(ctx, streams)
+		err = run(ctx, stream, streams)
 		if c.webSocketWorks.Load() || !httpstream.IsUpgradeFailure(err) && !httpstream.IsHTTPSProxyError(err) {
 			return err
 		}
@@ -37,7 +38,25 @@ func (c *Client) Exec(namespace, pod, container string) func(ctx context.Context
 			return fmt.Errorf("preparing a SPDY stream: %w", err)
 		}
 		streams.Stderr = stderr
-		return stream.StreamWithContext(ctx, streams)
+		return run(ctx, stream, streams)
+	}
+}
+
+// run returns when ctx ends, even if the server has taken the connection and never answers the upgrade,
+// which client-go would wait for without end.
+func run(ctx context.Context, stream remotecommand.Executor, streams remotecommand.StreamOptions) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	traced := httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) {
+		context.AfterFunc(ctx, func() { _ = info.Conn.Close() })
+	}})
+	result := make(chan error, 1)
+	go func() { result <- stream.StreamWithContext(traced, streams) }()
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
 	}
 }
 

@@ -32,14 +32,20 @@ type localPod struct {
 	cut context.CancelFunc
 }
 
-func startPod(t *testing.T, shell []string, outputLimit int64) *localPod {
+func startPod(t *testing.T, shell string, outputLimit int64) *localPod {
 	t.Helper()
-	if _, err := exec.LookPath(shell[0]); err != nil {
-		t.Skipf("no %s on this machine", shell[0])
+	program, err := exec.LookPath(shell)
+	if err != nil {
+		t.Skipf("no %s on this machine", shell)
 	}
 	p := &localPod{T: t, layout: Layout{Shared: t.TempDir(), Private: t.TempDir()}}
-	for _, argv := range [][]string{slices.Concat(shell, p.layout.BuildCommand()[1:]), p.layout.HelperCommand(outputLimit)} {
+	// The build's driver starts itself anew with the sh that it finds.
+	bin := t.TempDir()
+	require.NoError(t, os.Symlink(program, filepath.Join(bin, "sh")))
+	t.Cleanup(p.exited.Wait)
+	for _, argv := range [][]string{p.layout.BuildCommand(), p.layout.HelperCommand(outputLimit)} {
 		driver := exec.Command(argv[0], argv[1:]...)
+		driver.Env = append(os.Environ(), "PATH="+bin+":"+os.Getenv("PATH"))
 		driver.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 		require.NoError(t, driver.Start())
 		p.exited.Go(func() { _ = driver.Wait() })
@@ -116,8 +122,8 @@ func once(text string, action func()) func(string) bool {
 
 func eachShell(t *testing.T, test func(*testing.T, *localPod)) {
 	t.Parallel()
-	for _, shell := range [][]string{{"bash", "--posix"}, {"dash"}, {"busybox", "sh"}} {
-		t.Run(shell[0], func(t *testing.T) {
+	for _, shell := range []string{"bash", "dash", "busybox"} {
+		t.Run(shell, func(t *testing.T) {
 			t.Parallel()
 			test(t, startPod(t, shell, 1<<20))
 		})
@@ -134,6 +140,7 @@ func TestStages(t *testing.T) {
 			"reopening stderr is safe":    {"echo a; echo b >/dev/stderr; echo c", "a\nb\nc\n", 0},
 			"needs no last newline":       {"printf 'é\\0x'", "é\x00x", 0},
 			"starts with NUL":             {"printf '\\0'", "\x00", 0},
+			"sees nothing of the driver":  {"echo ${_DRIVER:-none}", "none\n", 0},
 			"has no input":                {"cat; echo end", "end\n", 0},
 			"keeps kill 0 to itself":      {"trap 'kill 0' EXIT; echo a", "a\n", 143},
 			"can be interrupted":          {"kill -INT $$; echo ignored", "", 130},
@@ -155,9 +162,10 @@ func TestStages(t *testing.T) {
 
 func TestStopEndsAChildThatIgnoresSIGTERM(t *testing.T) {
 	eachShell(t, func(t *testing.T, p *localPod) {
-		script := `(trap '' TERM; echo on; while :; do echo tick; sleep 0.05; done) & wait`
+		// With job control the child is in a process group of its own, as under GNU timeout.
+		script := `set -m; (trap '' TERM; echo on; while :; do echo tick; sleep 0.05; done) & wait`
 		_, marker := p.run(Build, script, once("on", func() { p.link.Stop(p.seq, time.Second) }))
-		assert.Equal(t, 143, marker.ExitCode)
+		assert.Equal(t, Marker{Seq: 1, ExitCode: 143, Remark: Stopped}, marker)
 		output, _ := p.run(Build, "sleep 0.3")
 		assert.Empty(t, output, "the child outlived its stage")
 	})
@@ -183,7 +191,7 @@ func TestSurvivesAnEmptiedFolder(t *testing.T) {
 
 func TestUnwritableScriptEndsItsStage(t *testing.T) {
 	t.Parallel()
-	p := startPod(t, []string{"sh"}, 0)
+	p := startPod(t, "sh", 0)
 	require.NoError(t, os.RemoveAll(p.layout.Shared))
 	_, marker := p.run(Build, "true")
 	assert.Equal(t, Marker{Seq: 1, ExitCode: 1, Remark: Unwritten}, marker)
@@ -191,7 +199,7 @@ func TestUnwritableScriptEndsItsStage(t *testing.T) {
 
 func TestLogIsCapped(t *testing.T) {
 	t.Parallel()
-	p := startPod(t, []string{"sh"}, 0)
+	p := startPod(t, "sh", 0)
 	output, marker := p.run(Build, "head -c 20000000 /dev/zero; exit 7")
 	assert.Len(t, output, 1<<20)
 	assert.Equal(t, 7, marker.ExitCode)
@@ -204,7 +212,7 @@ func TestLogIsCapped(t *testing.T) {
 
 func TestCutStreamsLoseAndRepeatNothing(t *testing.T) {
 	t.Parallel()
-	p := startPod(t, []string{"sh"}, 1<<20)
+	p := startPod(t, "sh", 1<<20)
 	cut := func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
@@ -220,7 +228,7 @@ func TestCutStreamsLoseAndRepeatNothing(t *testing.T) {
 
 func TestTakeover(t *testing.T) {
 	t.Parallel()
-	p := startPod(t, []string{"sh"}, 1<<20)
+	p := startPod(t, "sh", 1<<20)
 	p.run(Build, "echo first")
 	offset, old := p.end, p.link
 	p.run(Build, "echo second")

@@ -36,15 +36,17 @@ type Layout struct {
 }
 
 // BuildCommand is the main process of the build container. It needs a POSIX sh and nothing else.
+// The program moves from the command line into a variable, so that a job's `pkill -f` cannot match its words.
 func (l Layout) BuildCommand() []string {
-	return []string{"sh", "-c", compact(serveScript + buildScript), "gitlab-runner-driver", l.Shared}
+	const start = `_DRIVER=$1 exec sh -c 'eval "$_DRIVER"' "$0" "$2"`
+	return []string{"sh", "-c", start, "ci-driver", compact("unset _DRIVER\n" + serveScript + buildScript), l.Shared}
 }
 
 // HelperCommand is the main process of the helper container. outputLimit is the trace's limit in
 // bytes; the log in the pod stops growing well after that.
 func (l Layout) HelperCommand(outputLimit int64) []string {
 	capKiB := strconv.FormatInt(2*outputLimit/1024+1024, 10)
-	return []string{"bash", "-c", compact(serveScript + helperScript), "gitlab-runner-driver", l.Shared, l.Private, capKiB}
+	return []string{"bash", "-c", compact(serveScript + helperScript), "ci-driver", l.Shared, l.Private, capKiB}
 }
 
 // compact drops comments and indentation, which would otherwise be in every pod spec.

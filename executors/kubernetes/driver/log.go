@@ -11,6 +11,7 @@ type Remark string
 // The remarks of protocol version 1.
 const (
 	OutOfMemory Remark = "oom"       // the kernel killed a process of the container during the stage
+	Stopped     Remark = "stopped"   // the stage was still running when it was told to stop
 	Unwritten   Remark = "unwritten" // the stage did not run: its script could not be written
 	Wiped       Remark = "wiped"     // the shared folder has been emptied
 	LogFull     Remark = "full"      // of no stage: the log takes no more output

@@ -55,9 +55,19 @@ run_stages() {
 	done
 }
 
+# Succeeds if any process got the signal. Some, such as GNU timeout, leave the stage's process group,
+# but they stay in its session.
 signal_stage() {
-	kill "-$1" "-$pid" 2>/dev/null || kill "-$1" "$pid" 2>/dev/null
-}
+	signal=$1 missed=1
+	{ kill "-$signal" "-$pid" || kill "-$signal" "$pid"; } && missed=0
+	for stat in /proc/[0-9]*/stat; do
+		read -r fields <"$stat" || continue
+		# shellcheck disable=SC2086 # state, parent, group, session
+		set -- ${fields##*) }
+		[ "$4" = "$pid" ] && [ "$3" != "$pid" ] && [ "$1" != Z ] && kill "-$signal" "${fields%% *}" && missed=0
+	done
+	return "$missed"
+} 2>/dev/null
 
 stop_stage() {
 	signal_stage TERM
@@ -72,17 +82,21 @@ stop_stage() {
 # The end of a stage passes through here too, so it is reported only once a stop has run its course.
 listen() {
 	trap : TERM HUP
-	running='' doomed='' grace=0
+	running='' doomed='' stopped='' grace=0
 	while :; do
 		read -r verb seq value remark <&5 || continue
 		case $verb in
 		started) running=$seq pid=$value ;;
 		stop) doomed=$seq grace=$value ;;
-		ended) running=''; echo "done $seq $value $remark" >&6 ;;
+		ended)
+			running=''
+			[ "$seq" != "$stopped" ] || remark=stopped
+			echo "done $seq $value $remark" >&6
+			;;
 		exit) [ -z "$running" ] || signal_stage KILL; echo exit >&3; return ;;
 		esac
 		if [ -n "$running" ] && [ "$running" = "$doomed" ]; then
-			doomed=''
+			doomed='' stopped=$running
 			stop_stage "$grace"
 		fi
 	done
