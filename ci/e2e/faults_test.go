@@ -109,6 +109,10 @@ func TestFailuresNameTheirCause(t *testing.T) {
 	huge := w.Submit(gitlab.JobSpec{Script: []string{"true"}, Vars: map[string]string{"HUGE": strings.Repeat("x", 200<<10)}})
 	service := w.Submit(gitlab.JobSpec{Script: []string{"@on"}, Hold: []string{"on"}, Services: []gitlab.M{
 		{"name": harness.BusyboxImage, "alias": "db", "entrypoint": []string{"sh", "-c", "echo no-data-dir; exit 3"}},
+		{
+			"name": harness.BusyboxImage, "alias": "awaited", "entrypoint": []string{"sh", "-c", "sleep 5; echo usage-text"},
+			"variables": []gitlab.Variable{{Key: "HEALTHCHECK_TCP_PORT", Value: "8080"}},
+		},
 	}})
 
 	assertFailed(t, w, oom, "runner_system_failure", "exceeded limit", `"build" ran out of memory (OOMKilled)`, "48Mi")
@@ -119,7 +123,7 @@ func TestFailuresNameTheirCause(t *testing.T) {
 	w.AwaitLog(service, "has exited with code 3")
 	service.Release("on")
 	w.Finish(service, gitlab.Success)
-	assert.Contains(t, service.Lines(), "no-data-dir")
+	assert.Subset(t, service.Lines(), []string{"no-data-dir", "usage-text"})
 
 	w.Kubectl("label", "namespace", w.Namespace, "pod-security.kubernetes.io/enforce=restricted")
 	assertFailed(t, w, w.Script("true"), "runner_system_failure", "violates PodSecurity")
@@ -183,7 +187,7 @@ func TestCancelAndAbortEndAStubbornScript(t *testing.T) {
 	w := harness.New(t)
 	w.Start(harness.Config{})
 	stubborn := gitlab.JobSpec{
-		Script: []string{"trap '' TERM", "sleep 600 &", "@on", "sleep 600"}, After: []string{"echo sleepers=$(pgrep -f 'sleep 60[0]' | wc -l)"},
+		Script: []string{"trap '' TERM", "sleep 600 &", "@on", "sleep 600"}, After: []string{"echo sleepers=$(pgrep -f sleep | wc -l)"},
 		Image: harness.BusyboxImage,
 	}
 	canceled, aborted := w.Submit(stubborn), w.Submit(stubborn)
@@ -263,6 +267,17 @@ func TestAnUnfitRunnerLeavesJobsInTheQueue(t *testing.T) {
 	awaitUnready("does not answer")
 	assert.Equal(t, gitlab.Pending, job.Status().State)
 	proxy.SetDown(false)
+	w.Finish(job, gitlab.Success)
+}
+
+func TestAConfigThatNoPodCanMeetCostsOneJob(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	runner := w.Start(harness.Config{Kubernetes: `service_account = "late"`, Concurrent: 1})
+	assertFailed(t, w, w.Script("true"), "runner_system_failure", `serviceaccount "late" not found`)
+	runner.AwaitLog("would refuse every job's pod")
+	job := w.Script("true")
+	w.Kubectl("create", "serviceaccount", "late")
 	w.Finish(job, gitlab.Success)
 }
 

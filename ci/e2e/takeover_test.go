@@ -47,12 +47,14 @@ func TestARestartedManagerGoesOn(t *testing.T) {
 	spec := heirloom()
 	running := w.Submit(spec)
 	spec.Vars = map[string]string{"KUBERNETES_NODE_SELECTOR_1": w.Namespace + "=open"}
-	waiting := w.Submit(spec)
+	waiting, ended := w.Submit(spec), w.Submit(spec)
+	w.AwaitLog(ended, "the scheduler says")
 	w.AwaitLog(running, "line-20")
 	w.Reach(running, "middle")
 	w.AwaitLog(waiting, "the scheduler says")
 
 	runner.Kill()
+	ended.Abort()
 	running.Release("middle")
 	waiting.Release("middle")
 	runner.Start()

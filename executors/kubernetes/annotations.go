@@ -7,6 +7,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
@@ -49,7 +50,9 @@ func (p *jobPod) annotate(ctx context.Context) error {
 		return nil
 	}
 	p.annotated = true
-	err := p.call(ctx, p.stubbornly(), func(ctx context.Context) error { return p.patchMetadata(ctx, "annotations", p.state.Running) })
+	err := p.call(ctx, p.stubbornly(), func(ctx context.Context) error {
+		return patchMetadata(ctx, p.api(), p.name, "annotations", p.state.Running)
+	})
 	switch {
 	case err == nil, ctx.Err() != nil:
 		return context.Cause(ctx)
@@ -69,14 +72,16 @@ func (p *jobPod) unannotate(ctx context.Context) error {
 	if !p.annotated {
 		return nil
 	}
-	return p.call(ctx, p.stubbornly(), func(ctx context.Context) error { return p.patchMetadata(ctx, "annotations", p.state.Resting) })
+	return p.call(ctx, p.stubbornly(), func(ctx context.Context) error {
+		return patchMetadata(ctx, p.api(), p.name, "annotations", p.state.Resting)
+	})
 }
 
-func (p *jobPod) patchMetadata(ctx context.Context, field string, values map[string]*string) error {
+func patchMetadata(ctx context.Context, pods typedcorev1.PodInterface, name, field string, values map[string]*string) error {
 	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{field: values}})
 	if err != nil {
 		return fmt.Errorf("encoding the pod's %s: %w", field, err)
 	}
-	_, err = p.api().Patch(ctx, p.name, types.MergePatchType, patch, metav1.PatchOptions{}) // RBAC: patch pods
+	_, err = pods.Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{}) // RBAC: patch pods
 	return err
 }

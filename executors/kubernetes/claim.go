@@ -30,6 +30,7 @@ type Orphan struct {
 	// Begun means that stages may have been sent to its pod.
 	Begun bool
 
+	conn   *connection
 	pod    *corev1.Pod // only an outline, with no UID, if a quota still refuses it
 	secret *corev1.Secret
 	state  *jobstate.State
@@ -68,7 +69,7 @@ func (l *lookout) question(ctx context.Context, conn *connection, s *suspect) {
 	switch {
 	case orphan != nil:
 		if s.due = l.opts.Clock.Now().Add(maxSilence); s.pod.DeletionTimestamp != nil {
-			s.due = s.due.AddDate(1, 0, 0) // there is nothing more that we could do to it
+			s.due = never(s.due) // there is nothing more that we could do to it
 		}
 		l.count(l.opts.Metrics.takeovers)
 		l.adopt(orphan)
@@ -122,6 +123,10 @@ func (l *lookout) claim(ctx context.Context, conn *connection, s *suspect) (*Orp
 		}
 		return nil, nil //nolint:nilnil // the job has an owner
 	}
+	if l.isForTheReaper(ctx, s.pod, state) {
+		s.due = never(now)
+		return nil, unpin(ctx, conn, s.pod, state)
+	}
 	owner = jobstate.Owner{SystemID: l.opts.SystemID, Instance: l.instance, Epoch: owner.Epoch + 1, Heartbeat: now}
 	jobstate.SetOwner(secret, owner)
 	// The update carries the version that we read, so of two claimants one loses.
@@ -129,8 +134,27 @@ func (l *lookout) claim(ctx context.Context, conn *connection, s *suspect) (*Orp
 		return nil, fmt.Errorf("claiming the job: %w", err)
 	}
 	s.owner = l.instance
-	return &Orphan{Begun: seen.pulse != nil || !seen.mute.IsZero(), pod: s.pod, secret: secret, state: state, owner: owner}, nil
+	return &Orphan{Begun: seen.pulse != nil || !seen.mute.IsZero(), conn: conn, pod: s.pod, secret: secret, state: state, owner: owner}, nil
 }
+
+// isForTheReaper reports whether the pod is a zombie under a config that says what becomes of those.
+func (l *lookout) isForTheReaper(ctx context.Context, pod *corev1.Pod, state *jobstate.State) bool {
+	if l.config().Kubernetes.Reaper == nil || pod.UID == "" {
+		return false
+	}
+	live, err := l.opts.JobIsLive(ctx, state.Assignment.Payload.Token)
+	return err == nil && !live
+}
+
+// unpin takes the running annotations off a pod that has outlived its job.
+func unpin(ctx context.Context, conn *connection, pod *corev1.Pod, state *jobstate.State) error {
+	if len(state.Resting) == 0 {
+		return nil
+	}
+	return patchMetadata(ctx, conn.Core.Pods(pod.Namespace), pod.Name, "annotations", state.Resting)
+}
+
+func never(now time.Time) time.Time { return now.AddDate(1, 0, 0) }
 
 // look asks the pod's driver for its owner's pulse.
 func (l *lookout) look(ctx context.Context, conn *connection, s *suspect, layout driver.Layout) signs {

@@ -10,9 +10,9 @@ import (
 )
 
 func TestVerdict(t *testing.T) {
-	ago := func(seconds time.Duration) time.Time { return noon.Add(-seconds * time.Second) }
-	pulse := func(seconds time.Duration, connected bool) *driver.Pulse {
-		return &driver.Pulse{Silence: seconds * time.Second, Connected: connected}
+	ago := func(seconds int) time.Time { return noon.Add(-time.Duration(seconds) * time.Second) }
+	pulse := func(seconds int, connected bool) *driver.Pulse {
+		return &driver.Pulse{Silence: noon.Sub(ago(seconds)), Connected: connected}
 	}
 	for name, c := range map[string]struct {
 		signs     signs

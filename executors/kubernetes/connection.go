@@ -54,7 +54,7 @@ func (c *connection) withToken(token string, clock clock.Clock) (*connection, er
 // may reports whether we have the access. When the server cannot say, the call itself will.
 func (c *connection) may(ctx context.Context, a cluster.Access) bool {
 	if known, ok := c.rights.Get(a); ok {
-		return known == true //nolint:staticcheck // known is an any
+		return known == true
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -76,7 +76,7 @@ func (c *connection) refused(a cluster.Access) { c.rights.Set(a, false, refusalT
 // wasRefused reports whether the access has been refused of late. It makes no call.
 func (c *connection) wasRefused(a cluster.Access) bool {
 	known, _ := c.rights.Get(a)
-	return known == false //nolint:staticcheck // known is an any
+	return known == false
 }
 
 // execIn returns a way to run programs in a pod's helper container.

@@ -18,7 +18,7 @@ import (
 
 const availabilityInterval = 5 * time.Second
 
-// create makes the pod, with what it needs before and what goes with it after.
+// create makes the pod, with what it needs before.
 func (p *jobPod) create(ctx context.Context) error {
 	p.announce()
 	for _, step := range []func(context.Context) error{p.createNamespace, p.checkAvailability, p.createSecret} {
@@ -31,8 +31,6 @@ func (p *jobPod) create(ctx context.Context) error {
 		return err
 	}
 	p.follow(pod)
-	p.settle(ctx, pod)
-	p.createCompanions(ctx, pod)
 	// The token may have changed while the pod waited to be created.
 	if runner := p.config(); runner.Token != p.job.Runner.Token {
 		p.rekey(runner)
@@ -50,11 +48,16 @@ func (p *jobPod) createPod(ctx context.Context) (pod *corev1.Pod, err error) {
 			pod, err = p.api().Get(ctx, p.name, metav1.GetOptions{}) // RBAC: get pods
 		}
 		if err != nil && refusalOf(err) == quotaFull && p.isHome() {
-			p.opts.QuotaFull()
+			if fitsEmptyQuota(err.Error()) {
+				p.opts.QuotaFull()
+			}
 			p.enrol(ctx)
 		}
 		return err
 	})
+	if err != nil && p.isHome() && isSetupFault(err) {
+		p.fitness.blame(p.plan.Pod)
+	}
 	// Whoever holds the job's Secret may use a pod that another made; with no Secret yet, its maker wins.
 	if err == nil && jobstate.Creator(pod) != p.instance && !p.lease.isSaved() {
 		return nil, driver.ErrSuperseded
@@ -159,6 +162,9 @@ func (p *jobPod) createSecret(ctx context.Context) error {
 
 // createCompanions makes what goes with the pod, and has the pod own it. The job can run without.
 func (p *jobPod) createCompanions(ctx context.Context, pod *corev1.Pod) {
+	if p.plan.Pod.Name != pod.Name {
+		return // an inherited pod that today's config would not make
+	}
 	owner := jobstate.OwnedBy(pod)
 	if secret := p.plan.Secret; secret != nil {
 		secret.OwnerReferences = owner

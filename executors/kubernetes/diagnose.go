@@ -52,7 +52,8 @@ func diagnose(pod sighting, committed bool, now time.Time) *fault {
 		return exitFault(pod.Pod, dead)
 	}
 	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-		if f := startFault(pod.Pod, status); f != nil {
+		// Once the job runs, what waits is a sidecar between two restarts.
+		if f := startFault(pod.Pod, status); f != nil && !committed {
 			return f
 		}
 	}
@@ -185,19 +186,6 @@ func outOfMemory(pod *corev1.Pod, container string) string {
 		limit = "its memory limit is " + limits.Memory().String()
 	}
 	return fmt.Sprintf("container %q ran out of memory (OOMKilled); %s", container, limit)
-}
-
-// serviceDeath describes a service that has ended, with its last lines if the kubelet kept any.
-func serviceDeath(pod *corev1.Pod, status corev1.ContainerStatus) string {
-	end := status.State.Terminated
-	text := fmt.Sprintf("Service %q (%s) has exited with code %d", status.Name, containerOf(pod, status.Name).Image, end.ExitCode)
-	if end.Reason == "OOMKilled" {
-		text += ": " + outOfMemory(pod, status.Name)
-	}
-	if lines := strings.TrimSpace(end.Message); lines != "" {
-		text += ". Its last lines:\n" + lines
-	}
-	return text
 }
 
 func condition(pod *corev1.Pod, kind corev1.PodConditionType) corev1.PodCondition {

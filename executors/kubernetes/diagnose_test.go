@@ -67,13 +67,15 @@ func TestDiagnoseFindsNothing(t *testing.T) {
 	for name, pod := range map[string]sighting{
 		"a running pod":             testPod(),
 		"within its grace period":   testPod(graceEnds(time.Minute), disrupted("EvictionByEvictionAPI")),
+		"a sidecar that restarts":   testPod(waiting("db", "CrashLoopBackOff", "")),
 		"a dead service":            testPod(exited("db", 1, "Error", "")),
 		"a container being made":    testPod(waiting("build", "ContainerCreating", "")),
 		"the kubelet's rate limit":  testPod(waiting("build", "ErrImagePull", "pull QPS exceeded")),
 		"a runtime that is slow":    testPod(waiting("build", "CreateContainerError", "context deadline exceeded")),
 		"a Secret not yet in cache": testPod(waiting("db", "CreateContainerConfigError", "failed to sync secret cache")),
 	} {
-		assert.Nil(t, diagnose(pod, true, noon), name)
+		committed := pod.DeletionTimestamp != nil || name == "a sidecar that restarts"
+		assert.Nil(t, diagnose(pod, committed, noon), name)
 	}
 }
 

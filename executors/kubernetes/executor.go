@@ -31,6 +31,8 @@ type Options struct {
 	// QuotaFull is called each time that a ResourceQuota refuses a job's pod in the runner's
 	// own namespace.
 	QuotaFull func()
+	// JobIsLive asks GitLab about the job that has this token.
+	JobIsLive func(ctx context.Context, jobToken string) (bool, error)
 }
 
 // Executor runs the pods of one [[runners]] entry. It is safe for concurrent use.
@@ -75,6 +77,7 @@ func (e *Executor) Reconfigure(runner *common.RunnerConfig) {
 		}
 	}
 	e.runner = runner
+	e.fitness.refused.Store(nil)
 	e.fitness.doubt()
 }
 

@@ -7,7 +7,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
@@ -22,6 +24,7 @@ const (
 
 type fitness struct {
 	doubted atomic.Bool
+	refused atomic.Pointer[corev1.Pod] // for the lack of something that the config names
 
 	mu      sync.Mutex
 	checked time.Time
@@ -31,6 +34,12 @@ type fitness struct {
 // doubt has the next Fit ask the cluster.
 func (f *fitness) doubt() { f.doubted.Store(true) }
 
+// blame has Fit fail for as long as the cluster would refuse the pod for its setup.
+func (f *fitness) blame(pod *corev1.Pod) {
+	f.refused.Store(pod.DeepCopy())
+	f.doubt()
+}
+
 // Fit returns why a job could not run now, or nil. It seldom makes a call.
 func (e *Executor) Fit(ctx context.Context) error {
 	f := &e.fitness
@@ -38,12 +47,14 @@ func (e *Executor) Fit(ctx context.Context) error {
 	defer f.mu.Unlock()
 	stands := idleFitFor
 	switch {
-	case f.err != nil, f.doubted.Load():
+	case f.err != nil:
 		stands = unfitFor
+	case f.doubted.Load():
+		stands = 0
 	case len(e.held()) > 0:
 		stands = busyFitFor
 	}
-	if e.opts.Clock.Since(f.checked) < stands && (f.err != nil || !f.doubted.Load()) {
+	if e.opts.Clock.Since(f.checked) < stands {
 		return f.err
 	}
 	thorough := f.doubted.Swap(false) || f.err != nil || f.checked.IsZero()
@@ -75,6 +86,13 @@ func (e *Executor) checkFitness(ctx context.Context, thorough bool) error {
 		case !allowed && !k.BearerTokenOverwriteAllowed && k.NamespaceOverwriteAllowed == "":
 			return fmt.Errorf("the runner may not %s: grant that to its service account", need)
 		}
+	}
+	if pod := e.fitness.refused.Load(); pod != nil && k.NamespaceOverwriteAllowed == "" && k.ServiceAccountOverwriteAllowed == "" {
+		_, err := conn.Core.Pods(pod.Namespace).Create(ctx, pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}) // RBAC: create pods
+		if err != nil && isSetupFault(err) {
+			return fmt.Errorf("the cluster would refuse every job's pod: %w", err)
+		}
+		e.fitness.refused.CompareAndSwap(pod, nil)
 	}
 	return nil
 }

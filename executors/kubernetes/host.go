@@ -38,7 +38,6 @@ type Host struct {
 	ownToken     bool // conn has the job's credentials, not the runner's
 	ownNamespace bool // we have made the namespace, or tried to
 	next         jobstate.State
-	orphan       *Orphan
 	pod          *jobPod
 }
 
@@ -48,11 +47,22 @@ func (e *Executor) NewHost(job *spec.Job, log JobLog, placed func()) *Host {
 	return &Host{Executor: e, job: job, log: log, placed: placed, next: jobstate.State{Assignment: job.Assignment, BuildsDir: job.BuildsDir}}
 }
 
-// Inherit has Start go on with the orphan's pod.
-func (h *Host) Inherit(orphan *Orphan) { h.orphan, h.next = orphan, *orphan.state }
+// Inherit makes the orphan's pod the job's, for Start to go on with or for Release to remove.
+func (h *Host) Inherit(orphan *Orphan) {
+	h.next, h.conn, h.namespace = *orphan.state, orphan.conn, orphan.pod.Namespace
+	if _, token, err := podspec.Target(h.job); err == nil && token != "" {
+		if conn, err := h.conn.withToken(token, h.opts.Clock); err == nil {
+			h.conn, h.ownToken = conn, true
+		}
+	}
+	h.pod = h.inheritedPod(orphan)
+}
 
 // Start returns once the job has a pod that is ready for its stages.
 func (h *Host) Start(ctx context.Context) error {
+	if h.pod != nil {
+		return h.retry(ctx, h.pod.start(ctx))
+	}
 	if err := h.target(); err != nil {
 		return err
 	}
@@ -100,9 +110,7 @@ func (h *Host) planEscape(f *fault) bool {
 // target settles where the job's pods go, and with whose credentials.
 func (h *Host) target() error {
 	namespace, token, err := podspec.Target(h.job)
-	if h.orphan != nil {
-		namespace = h.orphan.pod.Namespace
-	} else if err != nil {
+	if err != nil {
 		return err
 	}
 	conn, _, err := h.connect()
@@ -113,30 +121,20 @@ func (h *Host) target() error {
 		return spec.Fail(spec.ConfigurationError, "%v", err)
 	}
 	h.conn, h.namespace, h.ownToken = conn, namespace, token != ""
-	if h.orphan == nil {
-		h.log.Infof("Using Kubernetes namespace: %s", namespace)
-	}
+	h.log.Infof("Using Kubernetes namespace: %s", namespace)
 	return nil
 }
 
 func (h *Host) startPod(ctx context.Context) error {
 	if h.next.WaitUntil.IsZero() {
-		h.next.WaitUntil = h.opts.Clock.Now().Add(h.job.Runner.Kubernetes.GetPollTimeout())
+		limit, _ := waitLimit(&h.job.Runner.Kubernetes)
+		h.next.WaitUntil = h.opts.Clock.Now().Add(limit)
 	}
 	plan, err := h.plan()
-	orphan := h.orphan
-	h.orphan = nil
-	switch {
-	case orphan != nil:
-		// A pod that exists is used, whatever today's config would make of the job.
-		if h.pod = h.inheritedPod(plan, orphan); err != nil && h.pod.tracker == nil {
-			return err
-		}
-	case err != nil:
+	if err != nil {
 		return err
-	default:
-		h.pod = h.newPod(plan)
 	}
+	h.pod = h.newPod(plan)
 	return h.pod.start(ctx)
 }
 
@@ -146,8 +144,9 @@ func (h *Host) Attempt() int { return h.next.Attempt }
 // Link leads to the pod's driver.
 func (h *Host) Link() *driver.Link { return h.pod.link }
 
-// HealthPorts are the services' ports that must answer before the first stage.
-func (h *Host) HealthPorts() []int { return h.pod.plan.HealthPorts }
+// HealthPorts returns the ports that must answer before the first stage, of those services that still
+// run, and a channel that is closed when one of those dies.
+func (h *Host) HealthPorts() (ports []int, outdated <-chan struct{}) { return h.pod.healthPorts() }
 
 // Lost is closed when the pod can run nothing more. Its log may still have more to give.
 func (h *Host) Lost() <-chan struct{} { return h.pod.life.Done() }
@@ -164,7 +163,7 @@ func (h *Host) OutOfMemory(container string) string {
 	return outOfMemory(h.pod.tracker.pod(), container)
 }
 
-// Explain adds to the log what the cluster knows about a failed job: dead services, and with events
+// Explain adds to the log what the cluster knows about a job that has ended: dead services, and with events
 // the pod's warnings.
 func (h *Host) Explain(ctx context.Context, events bool) {
 	if h.pod != nil && h.pod.tracker != nil {

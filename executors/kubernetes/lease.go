@@ -101,7 +101,7 @@ func (p *jobPod) updateSecret(ctx context.Context, change func(*corev1.Secret) e
 		if err != nil {
 			return err
 		}
-		if owner.Instance != p.instance {
+		if owner.Instance != p.instance || owner.Epoch != p.lease.owner.Epoch {
 			return driver.ErrSuperseded
 		}
 		owner.Heartbeat = p.opts.Clock.Now()
@@ -141,5 +141,5 @@ func (p *jobPod) rekey(runner *common.RunnerConfig) {
 
 func (p *jobPod) relabel(ctx context.Context, runner *common.RunnerConfig) error {
 	label := podspec.LabelValue(runner.ShortToken())
-	return p.patchMetadata(ctx, "labels", map[string]*string{podspec.LabelShortToken: &label})
+	return patchMetadata(ctx, p.api(), p.name, "labels", map[string]*string{podspec.LabelShortToken: &label})
 }

@@ -39,6 +39,8 @@ type jobPod struct {
 	lose  context.CancelCauseFunc
 	tasks sync.WaitGroup
 	undo  []func()
+	// stopRenewing follows attach, from when the heartbeat goes over the stream.
+	stopRenewing func()
 
 	requested   bool // the server may have the pod
 	annotated   bool // the pod may have the running annotations
@@ -52,6 +54,8 @@ type jobPod struct {
 	mu        sync.Mutex
 	committed bool
 	told      map[string]bool // what the job's log has been told
+	// serviceDied is closed and replaced when a service dies.
+	serviceDied chan struct{}
 }
 
 func (h *Host) plan() (*podspec.Plan, error) {
@@ -85,13 +89,15 @@ func (h *Host) newPod(plan *podspec.Plan) *jobPod {
 	p.state.Layout = plan.Layout
 	p.state.Running, p.state.Resting = annotationsOf(plan)
 	p.lease.owner = jobstate.Owner{SystemID: h.opts.SystemID, Instance: h.instance}
-	p.undo = append(p.undo, h.hold(p))
+	p.own()
 	return p
 }
 
-func (h *Host) inheritedPod(plan *podspec.Plan, orphan *Orphan) *jobPod {
-	if plan == nil {
-		plan = new(podspec.Plan)
+func (h *Host) inheritedPod(orphan *Orphan) *jobPod {
+	// A pod that exists is used, whatever today's config would make of the job.
+	plan, unplanned := h.plan()
+	if unplanned != nil {
+		plan = &podspec.Plan{Pod: new(corev1.Pod)}
 	}
 	p := h.blankPod(orphan.pod.Name, plan)
 	p.lease.owner, p.lease.secret = orphan.owner, orphan.secret
@@ -101,22 +107,33 @@ func (h *Host) inheritedPod(plan *podspec.Plan, orphan *Orphan) *jobPod {
 	// Until its notes have been read, a pod that has had a driver may have had user code too.
 	p.committed, p.startup.inherited = orphan.Begun, true
 	h.ownNamespace = plan.OwnNamespace && plan.Pod.Namespace == h.namespace
-	p.undo = append(p.undo, h.hold(p))
-	if orphan.pod.UID != "" {
+	p.own()
+	switch {
+	case orphan.pod.UID != "":
 		p.requested, p.annotated = true, len(p.state.Running) > 0
 		p.follow(orphan.pod)
-	} else if plan.Pod != nil {
-		// The job still waits for its quota. Its Secret fixes the pod's name, and its state the folders.
+	case unplanned != nil:
+		p.lose(unplanned)
+	default:
+		// The job still waits for its quota, and its Secret has fixed the pod's name.
 		plan.Pod.Name, plan.Pod.Namespace, p.state.Layout = p.name, p.namespace, plan.Layout
 	}
 	return p
 }
 
 func (h *Host) blankPod(name string, plan *podspec.Plan) *jobPod {
-	p := &jobPod{Host: h, name: name, plan: plan, state: h.next, told: map[string]bool{}}
+	p := &jobPod{Host: h, name: name, plan: plan, state: h.next, told: map[string]bool{}, serviceDied: make(chan struct{})}
 	p.life, p.lose = context.WithCancelCause(context.Background())
 	p.startup.began = h.opts.Clock.Now()
 	return p
+}
+
+// own keeps others, and our own lookout, from taking the job.
+func (p *jobPod) own() {
+	p.undo = append(p.undo, p.hold(p))
+	var waiting context.Context
+	waiting, p.stopRenewing = context.WithCancel(p.life)
+	p.tasks.Go(func() { p.renew(waiting) })
 }
 
 func (p *jobPod) key() string { return p.namespace + "/" + p.name }
@@ -136,7 +153,7 @@ func (p *jobPod) follow(pod *corev1.Pod) {
 func (p *jobPod) monitor() {
 	for {
 		pod, changed := p.tracker.current()
-		p.reportServices(pod.Pod)
+		p.reportServices(p.life, pod.Pod)
 		p.mu.Lock()
 		p.judge(pod)
 		p.mu.Unlock()

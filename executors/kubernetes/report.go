@@ -2,18 +2,14 @@ package kubernetes
 
 import (
 	"context"
-	"io"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"gitlab.com/gitlab-org/gitlab-runner/helpers/featureflags"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
-
-	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/driver"
 )
 
 // When the events of a pod that is slow to start are read.
@@ -23,8 +19,6 @@ const (
 	maxEventInterval = 20 * time.Second
 	maxEvents        = 100
 )
-
-const firstLinesPatience = 200 * time.Millisecond
 
 // reportStart tells the job's log why a pod with a node does not start. Only events say that a volume
 // will not mount, and each look costs a call, so a pod that has no such volume is given longer.
@@ -100,63 +94,11 @@ func (p *jobPod) reportEvent(event *corev1.Event) {
 	}
 }
 
-// reportServices tells the job's log of each service that has died while the pod was meant to live.
-func (p *jobPod) reportServices(pod *corev1.Pod) {
-	if removalOf(pod) != "" || pod.Status.Reason != "" {
-		return
-	}
-	for _, status := range pod.Status.ContainerStatuses {
-		if status.State.Terminated != nil && slices.Contains(p.plan.ServiceContainers, status.Name) && p.isNews("exit of "+status.Name) {
-			p.log.Warnf("%s", serviceDeath(pod, status))
-		}
-	}
-}
-
 func (p *jobPod) explain(ctx context.Context, events bool) {
 	if len(p.plan.ServiceContainers) > 0 && p.tracker.refresh(ctx) == nil {
-		p.reportServices(p.tracker.pod())
+		p.reportServices(ctx, p.tracker.pod())
 	}
 	if events && p.job.Runner.Kubernetes.GetPrintPodWarningEvents() {
 		p.reportEvents(ctx, func(event *corev1.Event) bool { return event.Type == corev1.EventTypeWarning })
-	}
-}
-
-// streamLogs copies into the job's log what an honoured entrypoint prints, and what services print if
-// the job asks for that.
-func (p *jobPod) streamLogs(ctx context.Context) {
-	if p.plan.HonorsEntrypoint {
-		p.streamLog(ctx, driver.Build, "")
-	}
-	if p.job.Env.Bool("CI_DEBUG_SERVICES", false) {
-		for _, name := range p.plan.ServiceContainers {
-			p.streamLog(ctx, name, "[service:"+name+"] ")
-		}
-	}
-}
-
-// streamLog returns once the stream has been open for a moment, so that not even the shortest job
-// ends without the container's first lines.
-func (p *jobPod) streamLog(ctx context.Context, container, prefix string) {
-	flowing := make(chan struct{})
-	flow := sync.OnceFunc(func() { close(flowing) })
-	p.tasks.Go(func() {
-		defer flow()
-		var log io.ReadCloser
-		err := p.call(p.life, p.briefly, func(context.Context) (err error) {
-			log, err = p.api().GetLogs(p.name, &corev1.PodLogOptions{Container: container, Follow: true}).Stream(p.life) // RBAC: get pods/log
-			return err
-		})
-		if err != nil {
-			p.log.Warnf("Cannot show the log of container %q: %v", container, err)
-			return
-		}
-		defer time.AfterFunc(firstLinesPatience, flow).Stop()
-		out := p.log.Container(prefix)
-		_, _ = io.Copy(out, log) // it ends with the container or the job
-		_, _ = out.Close(), log.Close()
-	})
-	select {
-	case <-flowing:
-	case <-ctx.Done():
 	}
 }

@@ -4,10 +4,13 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"regexp"
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
 )
 
 const firstRetryWait = 250 * time.Millisecond
@@ -42,6 +45,41 @@ func refusalOf(err error) refusal {
 		return unavailable
 	}
 	return final
+}
+
+// isSetupFault reports whether a pod was refused for the lack of something that the config names.
+func isSetupFault(err error) bool {
+	return apierrors.IsNotFound(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) ||
+		refusalOf(err) == final && containsAny(err.Error(), "error looking up service account", "no PriorityClass with name", "RuntimeClass \"")
+}
+
+var quotaAmounts = regexp.MustCompile(`requested: (\S+), used: \S+, limited: (\S+)`)
+
+// fitsEmptyQuota reports whether the pod that a quota refused in these words would fit if it were alone.
+// If not, there is no use in pause pods giving way.
+func fitsEmptyQuota(refusal string) bool {
+	match := quotaAmounts.FindStringSubmatch(refusal)
+	if match == nil {
+		return true
+	}
+	limits := amounts(match[2])
+	for name, requested := range amounts(match[1]) {
+		if limit, limited := limits[name]; limited && requested.Cmp(limit) > 0 {
+			return false
+		}
+	}
+	return true
+}
+
+func amounts(list string) map[string]resource.Quantity {
+	found := map[string]resource.Quantity{}
+	for item := range strings.SplitSeq(list, ",") {
+		name, text, _ := strings.Cut(item, "=")
+		if amount, err := resource.ParseQuantity(text); err == nil {
+			found[name] = amount
+		}
+	}
+	return found
 }
 
 // triesFor returns how often retry_limits allows a call that fails with err, or 0.

@@ -36,3 +36,14 @@ func TestTriesFor(t *testing.T) {
 	assert.Equal(t, 7, triesFor(errors.New("denied: try later"), limits))
 	assert.Zero(t, triesFor(io.EOF, limits))
 }
+
+func TestFitsEmptyQuota(t *testing.T) {
+	for refusal, want := range map[string]bool{
+		"exceeded quota: q, requested: pods=1, used: pods=3, limited: pods=3":                                                             true,
+		"exceeded quota: q, requested: pods=1,requests.memory=8Gi, used: pods=3,requests.memory=1Gi, limited: pods=3,requests.memory=4Gi": false,
+		"exceeded quota: q, requested: requests.cpu=500m, used: requests.cpu=1, limited: requests.cpu=1":                                  true,
+		"exceeded quota, in other words": true,
+	} {
+		assert.Equal(t, want, fitsEmptyQuota(refusal), refusal)
+	}
+}

@@ -13,12 +13,21 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/driver"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 )
 
-var errPollTimeout = errors.New("poll_timeout has passed")
+var errWaitedTooLong = errors.New("the wait for the pod is over")
+
+// waitLimit returns how long a job waits for a pod, and the setting that says so.
+func waitLimit(k *common.KubernetesConfig) (limit time.Duration, setting string) {
+	if r := k.Reaper; r != nil && !r.DryRun && r.GetPendingMaxAge() < k.GetPollTimeout() {
+		return r.GetPendingMaxAge(), "pending_max_age"
+	}
+	return k.GetPollTimeout(), "poll_timeout"
+}
 
 // startup is where a pod's start-up time went. jobPod.mu guards reason and cold.
 type startup struct {
@@ -38,7 +47,8 @@ func (p *jobPod) announce() {
 			p.log.Warnf("%s", warning)
 		}
 	}
-	deadline, setting := p.state.WaitUntil, "poll_timeout"
+	deadline := p.state.WaitUntil
+	_, setting := waitLimit(&p.job.Runner.Kubernetes)
 	if end := p.job.Assignment.Received.Add(p.job.Timeout()); end.Before(deadline) {
 		deadline, setting = end, "the job's timeout"
 	}
@@ -56,27 +66,31 @@ func describeSize(requests corev1.ResourceList) string {
 
 // start returns once the pod exists, we are attached to it and it is protected.
 func (p *jobPod) start(ctx context.Context) error {
-	if p.tracker != nil {
-		p.settle(ctx, p.tracker.pod())
-	}
+	defer p.stopRenewing()
 	if p.isCommitted() {
+		p.settle(ctx, p.tracker.pod())
 		p.placed()
 		return p.rejoin(ctx)
+	}
+	if p.life.Err() != nil {
+		return context.Cause(p.life)
 	}
 	ctx, lose := context.WithCancelCause(ctx)
 	defer lose(nil)
 	defer context.AfterFunc(p.life, func() { lose(context.Cause(p.life)) })()
-	ctx, cancel := context.WithTimeoutCause(ctx, p.state.WaitUntil.Sub(p.opts.Clock.Now()), errPollTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, p.state.WaitUntil.Sub(p.opts.Clock.Now()), errWaitedTooLong)
 	var waiting sync.WaitGroup
 	defer waiting.Wait()
 	defer cancel()
-	waiting.Go(func() { p.renew(ctx) })
 
 	var err error
 	if p.tracker == nil {
 		err = p.create(ctx)
 	}
 	if err == nil {
+		// These can be repeated, which mends what a predecessor did not get to.
+		p.settle(ctx, p.tracker.pod())
+		p.createCompanions(ctx, p.tracker.pod())
 		err = p.awaitNode(ctx)
 	}
 	if err == nil {
@@ -155,8 +169,9 @@ func (p *jobPod) whyNotStarted(ctx context.Context, err error) error {
 	if failure, ok := errors.AsType[*spec.Failure](cause); ok && failure.Reason == spec.ExecutionTimeout {
 		return fmt.Errorf("%w, while still waiting for its pod: %s", cause, reason)
 	}
-	if errors.Is(cause, errPollTimeout) {
-		return spec.Fail(spec.SystemFailure, "timed out waiting for pod to start after poll_timeout (%s): %s", p.job.Runner.Kubernetes.GetPollTimeout(), reason)
+	if errors.Is(cause, errWaitedTooLong) {
+		limit, setting := waitLimit(&p.job.Runner.Kubernetes)
+		return spec.Fail(spec.SystemFailure, "timed out waiting for pod to start after %s (%s): %s", setting, limit, reason)
 	}
 	return cause
 }

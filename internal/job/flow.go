@@ -27,20 +27,20 @@ type outcome struct {
 	Failure *spec.Failure `json:"failure,omitempty"`
 	Ran     bool          `json:"ran,omitempty"`   // it was sent to the pod
 	Fatal   bool          `json:"fatal,omitempty"` // no further stage may run
+	Again   bool          `json:"again,omitempty"` // it waited for a service that has died, and starts anew without
 }
 
 // flow takes a job through its stages and returns its result. What it asks of run depends on nothing
 // but the plan and the earlier outcomes, so a successor that replays those arrives at the same place.
 func flow(p *plan, run func(step) outcome) *spec.Failure {
-	for _, s := range []step{
-		{stage: shells.PrepareScript, limit: p.prepareLimit, cancelable: true},
-		{stage: waitForServices, limit: p.servicesLimit, cancelable: true},
-	} {
-		if o := run(s); o.Failure != nil {
-			return o.Failure
-		}
+	result := run(step{stage: shells.PrepareScript, limit: p.prepareLimit, cancelable: true})
+	for again := result.Failure == nil; again; again = result.Again {
+		result = run(step{stage: waitForServices, limit: p.servicesLimit, cancelable: true})
 	}
-	result := fetch(p, run)
+	if result.Failure != nil {
+		return result.Failure
+	}
+	result = fetch(p, run)
 	if result.Failure == nil {
 		result = build(p, run)
 	}

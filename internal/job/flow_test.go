@@ -112,6 +112,8 @@ func TestJudge(t *testing.T) {
 		"passed":           {nil, driver.Marker{}, nil},
 		"passed after OOM": {nil, driver.Marker{Remark: driver.OutOfMemory}, nil},
 		"stopped":          {&outcome{Failure: errCanceled}, driver.Marker{}, errCanceled},
+		"timed out":        {&outcome{Failure: errInterrupted}, driver.Marker{ExitCode: 143, Remark: driver.Stopped}, errInterrupted},
+		"passed in time":   {&outcome{Failure: errInterrupted}, driver.Marker{}, nil},
 		"failed":           {nil, driver.Marker{ExitCode: 137}, &spec.Failure{Reason: spec.ScriptFailure, ExitCode: 137, Message: "command terminated with exit code 137"}},
 		"killed by OOM":    {nil, driver.Marker{ExitCode: 137, Remark: driver.OutOfMemory}, &spec.Failure{Reason: spec.SystemFailure, ExitCode: 137, Message: "command terminated with exit code 137: oom"}},
 		"failed after OOM": {nil, driver.Marker{ExitCode: 2, Remark: driver.OutOfMemory}, &spec.Failure{Reason: spec.ScriptFailure, ExitCode: 2, Message: "command terminated with exit code 2: oom"}},

@@ -58,8 +58,9 @@ func Run(ctx context.Context, deps Deps, assignment spec.Assignment) Result {
 
 // Resume is Run for a job that another manager began.
 func Resume(ctx context.Context, deps Deps, orphan *kubernetes.Orphan) Result {
+	// The job's folders were settled under its first manager's config.
 	runner := *deps.Runner
-	runner.BuildsDir = orphan.BuildsDir()
+	runner.BuildsDir, runner.CustomBuildDir.Enabled = orphan.BuildsDir(), nil
 	deps.Runner = &runner
 	r := newRun(deps, orphan.Assignment())
 	return r.complete(ctx, func(ctx context.Context) error { return r.takeOver(ctx, orphan) })
@@ -201,8 +202,8 @@ func (r *run) report(ctx context.Context, failure *spec.Failure) error {
 		update = network.Update{State: network.Failed, FailureReason: failure.Reason.Within(r.payload.Features.FailureReasons), ExitCode: failure.ExitCode}
 	}
 	if !r.cursor.Ended {
-		if failure != nil && r.host != nil && failure.Reason != spec.Canceled && failure.Reason != spec.Interrupted {
-			r.host.Explain(ctx, failure.Reason != spec.ScriptFailure)
+		if r.host != nil && (failure == nil || failure.Reason != spec.Interrupted) {
+			r.host.Explain(ctx, failure != nil && failure.Reason != spec.ScriptFailure && failure.Reason != spec.Canceled)
 		}
 		r.cursor.Ended = true
 		r.trace.Advance(r.cursor, verdict(failure))

@@ -28,7 +28,7 @@ type notes struct {
 type entry struct {
 	Stage   shells.Stage `json:"stage"`
 	Started time.Time    `json:"started"`
-	// Stop is set before the stage is told to stop, and is then its outcome whatever its exit code.
+	// Stop is set before the stage is told to stop, and is then its outcome whatever its exit code is.
 	Stop    *outcome `json:"stop,omitempty"`
 	Outcome *outcome `json:"outcome,omitempty"`
 }

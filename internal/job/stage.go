@@ -31,6 +31,7 @@ type stages struct {
 	committed bool
 	// replaceable is set when the pod is lost before any user code.
 	replaceable bool
+	serviceDied <-chan struct{} // since the last health check was written
 	remarked    map[driver.Remark]bool
 }
 
@@ -98,6 +99,8 @@ func (s *stages) prepare(ctx context.Context, step step, begun bool) (string, *o
 		return "", &outcome{Failure: spec.AsFailure(err)}
 	case script == "":
 		return "", &outcome{}
+	case s.Clock.Now().After(s.plan.jobLimit.end()):
+		return "", &outcome{Failure: s.plan.jobLimit.failure, Fatal: true}
 	}
 	if shells.RunsUserCode(step.stage, s.job) {
 		_ = s.host.Commit() // its error is the Fault
@@ -110,7 +113,9 @@ func (s *stages) prepare(ctx context.Context, step step, begun bool) (string, *o
 
 func (s *stages) script(ctx context.Context, step step) (string, error) {
 	if step.stage == waitForServices {
-		return shells.HealthCheck(s.host.HealthPorts()), nil
+		var ports []int
+		ports, s.serviceDied = s.host.HealthPorts()
+		return shells.HealthCheck(ports), nil
 	}
 	return shells.Script(ctx, step.stage, shells.Input{
 		Job: s.job, Status: step.status, Cache: s.Cache.ForJob(s.job), Hostname: hostname(),
@@ -134,12 +139,15 @@ func (s *stages) follow(ctx context.Context, seq int, step step, e *entry, limit
 	link, lost := s.host.Link(), s.host.Lost()
 	timer := s.Clock.NewTimer(limit.end().Sub(s.Clock.Now()))
 	defer timer.Stop()
-	var canceling <-chan struct{}
+	var canceling, serviceDied <-chan struct{}
+	if step.stage == waitForServices {
+		serviceDied = s.serviceDied
+	}
 	if step.cancelable {
 		canceling = s.courier.Canceling()
 	}
 	stop := func(why outcome) {
-		if e.Stop, canceling = &why, nil; e.Outcome == nil {
+		if e.Stop, canceling, serviceDied = &why, nil, nil; e.Outcome == nil {
 			s.notebook.record(seq, *e)
 			link.Stop(seq, stopGrace)
 		}
@@ -163,11 +171,13 @@ func (s *stages) follow(ctx context.Context, seq int, step step, e *entry, limit
 			}
 		case <-canceling:
 			stop(outcome{Failure: errCanceled})
+		case <-serviceDied:
+			stop(outcome{Again: true})
 		case <-lost:
 			if errors.Is(s.host.Fault(), driver.ErrSuperseded) {
 				s.abandon(driver.ErrSuperseded)
 			}
-			lost, canceling = nil, nil
+			lost, canceling, serviceDied = nil, nil, nil
 			timer.Reset(lastWords)
 		case <-timer.C():
 			switch {
@@ -196,7 +206,8 @@ func judge(stop *outcome, marker *driver.Marker, outOfMemory string) outcome {
 	failure := spec.Fail(spec.ScriptFailure, "command terminated with exit code %d", marker.ExitCode)
 	failure.ExitCode = marker.ExitCode
 	switch {
-	case stop != nil:
+	// A stage that ended by itself before a timeout reached it, as during a takeover, keeps its result.
+	case stop != nil && (marker.Remark == driver.Stopped || stop.Failure != nil && stop.Failure.Reason == spec.Canceled):
 		return *stop
 	case marker.Remark == driver.Unwritten:
 		failure = spec.Fail(spec.SystemFailure, "the stage's script could not be written: no space is left in the runner's own folder in the pod, or the folder is gone")

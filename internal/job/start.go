@@ -57,11 +57,13 @@ func (r *run) takeOver(ctx context.Context, orphan *kubernetes.Orphan) error {
 			return failed
 		}
 	}
-	cursor, err := r.courier.Resume(ctx, marks)
+	err := r.bounded(ctx, func(ctx context.Context) (err error) {
+		r.cursor, err = r.courier.Resume(ctx, marks)
+		return err
+	}, false)
 	if err != nil || failed != nil {
 		return errors.Join(failed, err)
 	}
-	r.cursor = cursor
 	r.startCourier(ctx)
 	if !orphan.Begun {
 		if err := r.bounded(ctx, r.host.Start, true); err != nil {

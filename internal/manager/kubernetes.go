@@ -129,6 +129,7 @@ func (p *kubernetesPlatform) open(s session, adopt func(work)) executor {
 	e.pool = autoscaler.New(autoscaler.Options{Runner: p.poolConfig(runner), SystemID: p.SystemID, Log: log, Clock: p.clock, Metrics: p.poolMetrics})
 	e.pods = kubernetes.New(kubernetes.Options{
 		Runner: runner, SystemID: p.SystemID, Log: log, Clock: p.clock, Metrics: p.podMetrics, QuotaFull: e.pool.GiveWay,
+		JobIsLive: func(ctx context.Context, token string) (bool, error) { return e.session.Load().JobIsLive(ctx, token) },
 	})
 	e.reaper = p.reaper(runner, current.Client, func(id int64) bool {
 		_, ours := e.running.Load(id)

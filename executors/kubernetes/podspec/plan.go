@@ -47,7 +47,7 @@ type Plan struct {
 
 	PullPolicies      map[string][]corev1.PullPolicy // by container, in the order to try; empty leaves it to the cluster
 	ServiceContainers []string
-	HealthPorts       []int // TCP ports on localhost that must answer before the first stage
+	HealthPorts       map[string]int // by container, TCP ports on localhost that must answer before the first stage
 
 	Notes    []string // for the job's log
 	Warnings []string // for the job's log
@@ -89,7 +89,7 @@ type builder struct {
 func newBuilder(job *spec.Job, opts Options) *builder {
 	return &builder{
 		job: job, k: &job.Runner.Kubernetes, opts: opts, vars: newVariables(job),
-		plan:       &Plan{PullPolicies: map[string][]corev1.PullPolicy{}},
+		plan:       &Plan{PullPolicies: map[string][]corev1.PullPolicy{}, HealthPorts: map[string]int{}},
 		secretData: map[string][]byte{},
 	}
 }

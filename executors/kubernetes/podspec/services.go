@@ -115,5 +115,5 @@ func (b *builder) addHealthPort(s service, text string) {
 	if err != nil || len(validation.IsValidPortNum(port)) > 0 {
 		b.refuse("HEALTHCHECK_TCP_PORT of service %s is %.200q, which is not a port number", s.Name, text)
 	}
-	b.plan.HealthPorts = append(b.plan.HealthPorts, port)
+	b.plan.HealthPorts[s.container] = port
 }

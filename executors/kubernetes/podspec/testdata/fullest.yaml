@@ -19,7 +19,7 @@ Budget:
     disruptionsAllowed: 0
     expectedPods: 0
 HealthPorts:
-- 5432
+  svc-0: 5432
 HonorsEntrypoint: false
 Layout:
   private: /tmp/logs-42-7

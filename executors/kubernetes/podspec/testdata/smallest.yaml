@@ -1,6 +1,6 @@
 BearerToken: ""
 Budget: null
-HealthPorts: null
+HealthPorts: {}
 HonorsEntrypoint: false
 Layout:
   private: /logs-42-7
