@@ -71,8 +71,6 @@ type owner int
 const (
 	anotherManager owner = iota
 	thisProcess
-	// thisManager is a process with our system ID, and so our config: the `run` beside a `reap`.
-	thisManager
 	nobody
 )
 

@@ -45,7 +45,6 @@ func TestClassify(t *testing.T) {
 		"spares a live job":                              {started(47*time.Hour, 47*time.Hour), live(nobody), Keep, Busy, "47h0m0s ago"},
 		"counts from the job's start and not the pod's":  {started(70*time.Hour, 47*time.Hour), live(nobody), Keep, Busy, ""},
 		"ends a hung job that nobody drives":             {started(2*day, 2*day), live(nobody), Delete, Hung, "busy_max_age of 48h0m0s"},
-		"ends a hung job of this manager":                {started(2*day, 2*day), live(thisManager), Delete, Hung, "busy_max_age"},
 		"lets this process end its own job first":        {started(2*day, 2*day), live(thisProcess), Keep, Busy, ""},
 		"ends it when this process has not":              {started(3*day, 2*day+ownerGrace), live(thisProcess), Delete, Hung, ""},
 		"never ends another manager's live job":          {started(9*day, 9*day), live(anotherManager), Keep, Busy, "another manager"},

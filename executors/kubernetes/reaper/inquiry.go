@@ -15,8 +15,8 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/jobstate"
 )
 
-// ownerSilence is how long a manager must have been silent to count as gone. By then any other manager with
-// the token would have taken its jobs over.
+// ownerSilence is how long a manager must have been silent to count as gone. It is longer than the 40 s
+// after which the executor takes a job over, so that a successor saves the job before the reaper can end it.
 const ownerSilence = time.Minute
 
 // GitLab is what the reaper asks of GitLab, with a job's token.
@@ -80,14 +80,13 @@ func (q inquiry) open(ctx context.Context, pod podFacts) (*corev1.Secret, *jobst
 	return secret, state, nil
 }
 
+// ownerOf goes by signs of life alone, since live managers can share a system ID.
 func (q inquiry) ownerOf(ctx context.Context, pod podFacts, secret *corev1.Secret, layout driver.Layout) (owner, error) {
 	saved, err := jobstate.OwnerOf(secret)
 	if err != nil {
 		return anotherManager, err
 	}
 	switch {
-	case saved.SystemID == q.SystemID && !pod.started.IsZero():
-		return thisManager, nil
 	case q.Clock.Since(saved.Heartbeat) < ownerSilence:
 		return anotherManager, nil
 	case pod.started.IsZero(), !pod.stopped.IsZero() && q.Clock.Since(pod.stopped) >= ownerSilence:
