@@ -42,9 +42,9 @@ type Guard struct {
 	wake    chan struct{}
 
 	mu sync.Mutex
-	// config says how to reach the cluster from outside it, and configured whether any runner sets annotations.
+	// config says how to reach the cluster from outside it, and configured has the annotations of each runner that sets any.
 	config     *common.KubernetesConfig
-	configured bool
+	configured []map[string]string
 	holds      []*hold
 
 	// The rest belongs to Run.
@@ -80,8 +80,14 @@ func (g *Guard) Reconfigure(runners []*common.RunnerConfig) {
 	if len(runners) == 0 {
 		return
 	}
-	i := slices.IndexFunc(runners, func(r *common.RunnerConfig) bool { return len(r.Kubernetes.RunningManagerAnnotations) > 0 })
-	g.change(func() { g.config, g.configured = &runners[max(i, 0)].Kubernetes, i >= 0 })
+	config := &runners[0].Kubernetes
+	var configured []map[string]string
+	for _, runner := range slices.Backward(runners) {
+		if k := &runner.Kubernetes; len(k.RunningManagerAnnotations) > 0 {
+			config, configured = k, append(configured, k.RunningManagerAnnotations)
+		}
+	}
+	g.change(func() { g.config, g.configured = config, configured })
 }
 
 // Hold protects the pod for one job of runner, and returns once that has been tried. Where jobs
@@ -152,11 +158,11 @@ func (g *Guard) step(ctx context.Context) time.Duration {
 
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	err := g.sync(ctx, config, wanted)
+	err := g.sync(ctx, config, wanted, configured)
 	if err == nil || errors.Is(err, context.Canceled) {
 		return 0
 	}
-	if configured && !g.warned {
+	if len(configured) > 0 && !g.warned {
 		g.warned = true
 		g.log.WithError(err).Warn("Cannot keep running_manager_annotations, which need the get and patch verbs on the manager's pod; jobs run on")
 	}
@@ -172,11 +178,12 @@ func (g *Guard) step(ctx context.Context) time.Duration {
 	}
 }
 
-func (g *Guard) sync(ctx context.Context, config *common.KubernetesConfig, wanted map[string]string) error {
+func (g *Guard) sync(ctx context.Context, config *common.KubernetesConfig, wanted map[string]string, configured []map[string]string) error {
 	if err := g.read(ctx, config); err != nil {
 		return err
 	}
-	changes, err := changes(g.annotations, wanted)
+	strays := strays(g.annotations, configured)
+	changes, err := changes(g.annotations, wanted, strays)
 	if err != nil || len(changes) == 0 {
 		return err
 	}
@@ -191,6 +198,9 @@ func (g *Guard) sync(ctx context.Context, config *common.KubernetesConfig, wante
 	}
 	g.remember(pod.Annotations)
 	g.warned = false
+	if len(strays) > 0 {
+		g.log.WithField("keys", strays).Info("The manager's pod already had some running_manager_annotations; it now has them only while there are jobs")
+	}
 	return nil
 }
 

@@ -122,6 +122,28 @@ func TestAnnotationsComeOffAfterACrashWhateverTheConfig(t *testing.T) {
 	api.awaits(t, entries{"evict": "yes"})
 }
 
+func TestAPodThatStartsPinnedIsFreed(t *testing.T) {
+	idle := entries{"evict": "yes", "runner.gitlab.com/x": "a"}
+	api := &apiServer{annotations: entries{"pin": "true", "evict": "yes", "runner.gitlab.com/x": "a"}}
+	runner := runnerWith(entries{"pin": "true", "evict": "no", "runner.gitlab.com/x": "a"})
+	guard, logs, stop := startGuard(t, api, runnerWith(nil), runner)
+	api.awaits(t, idle)
+
+	guard.Hold(t.Context(), runner)
+	assert.Equal(t, "true", api.read()["pin"])
+	stop()
+	assert.Equal(t, idle, api.read())
+	require.Len(t, logs.AllEntries(), 1)
+	assert.Equal(t, []string{"pin"}, logs.LastEntry().Data["keys"])
+}
+
+func TestAJobThatComesFirstDoesNotRecordThePin(t *testing.T) {
+	pin := entries{"pin": "true"}
+	patch, err := changes(pin, pin, strays(pin, []entries{pin}))
+	require.NoError(t, err)
+	assert.Equal(t, map[string]*string{annotationUndo: new(`{"format":1,"before":{"pin":null}}`)}, patch)
+}
+
 func TestAMissingPermissionIsSaidOnce(t *testing.T) {
 	runner := runnerWith(entries{"pin": "true"})
 	guard, logs, stop := startGuard(t, &apiServer{readOnly: true}, runner)

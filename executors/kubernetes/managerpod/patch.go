@@ -3,6 +3,9 @@ package managerpod
 import (
 	"encoding/json"
 	"maps"
+	"slices"
+
+	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
 )
 
 // annotationUndo lives on the pod while any annotation of ours does, so that a manager that
@@ -17,12 +20,33 @@ type undo struct {
 	Before map[string]*string `json:"before"`
 }
 
+func readUndo(annotations map[string]string) undo {
+	var u undo
+	if json.Unmarshal([]byte(annotations[annotationUndo]), &u) != nil || u.Format != undoFormat || u.Before == nil {
+		return undo{Before: map[string]*string{}}
+	}
+	return u
+}
+
+// strays returns the keys that the pod has at a configured value, though no record says that we set
+// them. They count as ours: to put such a value back would pin an idle manager's node for good.
+func strays(current map[string]string, configured []map[string]string) []string {
+	recorded := readUndo(current).Before
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(current)), func(key string) bool {
+		_, ours := recorded[key]
+		return ours || podspec.IsReserved(key) || !slices.ContainsFunc(configured, func(table map[string]string) bool {
+			value, ok := table[key]
+			return ok && value == current[key]
+		})
+	})
+}
+
 // changes returns the merge patch of annotations that takes a pod from current to having wanted
 // and nothing else of ours. It is empty if the pod is there already.
-func changes(current, wanted map[string]string) (map[string]*string, error) {
-	var last undo
-	if json.Unmarshal([]byte(current[annotationUndo]), &last) != nil || last.Format != undoFormat {
-		last = undo{}
+func changes(current, wanted map[string]string, strays []string) (map[string]*string, error) {
+	last := readUndo(current)
+	for _, key := range strays {
+		last.Before[key] = nil
 	}
 	patch := map[string]*string{annotationUndo: nil}
 	maps.Copy(patch, last.Before)
