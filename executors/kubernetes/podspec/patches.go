@@ -2,10 +2,12 @@ package podspec
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -96,12 +98,15 @@ func (b *builder) patch(pod *corev1.PodSpec, patches []patch) {
 		return
 	}
 	pod.InitContainers = []corev1.Container{b.standIn(pod.Containers[1])}
+	// Upstream's pods always have these two, so patches name them.
+	pod.Affinity, pod.Resources = cmp.Or(pod.Affinity, &corev1.Affinity{}), cmp.Or(pod.Resources, &corev1.ResourceRequirements{})
 	patched, err := b.applied(pod, patches)
 	if err != nil {
 		b.fail(spec.SystemFailure, "%v", err)
 		return
 	}
 	*pod = *patched
+	pod.Affinity, pod.Resources = unlessEmpty(pod.Affinity), unlessEmpty(pod.Resources)
 
 	pod.InitContainers = slices.DeleteFunc(pod.InitContainers, func(c corev1.Container) bool {
 		return c.Name == initPermissions && len(c.Command)+len(c.Args) == 0 || c.Name == initOwnerCollector && c.Image == ""
@@ -116,6 +121,13 @@ func (b *builder) patch(pod *corev1.PodSpec, patches []patch) {
 			b.fail(spec.SystemFailure, `this runner's pod_spec patches leave the pod without its %s container: a "merge" patch replaces the whole list, a "strategic" one merges by name`, name)
 		}
 	}
+}
+
+func unlessEmpty[T any](value *T) *T {
+	if value == nil || reflect.ValueOf(*value).IsZero() {
+		return nil
+	}
+	return value
 }
 
 // standIn is there for patches that change init-permissions or add to the list of init containers. It
@@ -157,11 +169,7 @@ func (p patch) apply(document []byte) ([]byte, error) {
 	case common.PatchTypeMerge:
 		return jsonpatch.MergePatch(document, p.data)
 	case common.PatchTypeJSON:
-		operations, err := jsonpatch.DecodePatch(p.data)
-		if err != nil {
-			return nil, err
-		}
-		return operations.Apply(document)
+		return applyOperations(document, p.data)
 	}
 	return nil, fmt.Errorf("patch_type %q is none of strategic, merge and json", p.kind)
 }

@@ -42,6 +42,27 @@ func TestPatches(t *testing.T) {
 			patchEntry("json", "[{op: add, path: /containers/0/tty, value: true}]"),
 			func(p *corev1.PodSpec) { p.Containers[0].TTY = true },
 		},
+		"json, below what upstream's pod always has": {
+			patchEntry("json", "[{op: add, path: /affinity/nodeAffinity, value: {}}, {op: add, path: /resources/claims, value: [{name: a}]}]"),
+			func(p *corev1.PodSpec) {
+				p.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{}}
+				p.Resources = &corev1.ResourceRequirements{Claims: []corev1.ResourceClaim{{Name: "a"}}}
+			},
+		},
+		"json, removing the same": {
+			patchEntry("json", "[{op: remove, path: /affinity}, {op: remove, path: /resources}]"),
+			func(*corev1.PodSpec) {},
+		},
+		"json makes missing parents": {
+			patchEntry("json", `[{op: add, path: /nodeSelector/a~1b, value: c}, {op: add, path: /tolerations/0, value: {key: a}},
+				{op: add, path: /dnsConfig/searches/-, value: a}, {op: add, path: /containers/1/env/-, value: {name: A}},
+				{op: copy, from: /nodeSelector/a~1b, path: /os/name}]`),
+			func(p *corev1.PodSpec) {
+				p.NodeSelector, p.Tolerations = map[string]string{"a/b": "c"}, []corev1.Toleration{{Key: "a"}}
+				p.DNSConfig, p.OS = &corev1.PodDNSConfig{Searches: []string{"a"}}, &corev1.PodOS{Name: "c"}
+				p.Containers[1].Env = []corev1.EnvVar{{Name: "A"}}
+			},
+		},
 		"in the file's order, and an empty one does nothing": {
 			patchEntry("merge", "hostname: a") + patchEntry("merge", "") + fmt.Sprintf("[[kubernetes.pod_spec]]\npatch_path = %q", file),
 			func(p *corev1.PodSpec) { p.Hostname = "from-file" },
@@ -121,6 +142,7 @@ func TestBadPatches(t *testing.T) {
 	for want, keys := range map[string]string{
 		`reading this runner's pod_spec[0] "mine"`:  patchEntry("", "a: [b"),
 		`applying this runner's pod_spec[1] "mine"`: patchEntry("", "") + patchEntry("json", "[{op: remove, path: /missing}]"),
+		"/containers/5/tty":                         patchEntry("json", "[{op: add, path: /containers/5/tty, value: true}]"),
 		"both patch and patch_path":                 patchEntry("", "a: b") + "patch_path = 'x'",
 		"no such file":                              "[[kubernetes.pod_spec]]\npatch_path = 'testdata/missing'",
 		"none of strategic":                         patchEntry("other", "a: b"),
