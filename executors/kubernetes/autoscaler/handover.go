@@ -13,6 +13,8 @@ const (
 	heartbeatInterval = 20 * time.Second
 	// silenceLimit is how long a holder may miss its heartbeats before its pool is taken over.
 	silenceLimit = 50 * time.Second
+	// doubtLimit is how long a new manager watches for a heartbeat before it shrinks the pool with its own name.
+	doubtLimit = heartbeatInterval + 10*time.Second
 	// upstreamSilenceLimit allows for upstream's heartbeat, which comes every 60 to 70 s.
 	upstreamSilenceLimit = 80 * time.Second
 	// successorsLead is how much longer a manager that has a pool waits before it clears a vacant
@@ -35,7 +37,12 @@ const (
 type identity struct {
 	record
 	name, shortToken string
+	// size is how many pods it wants now, or noPool.
+	size int
 }
+
+// noPool is below every size, since even a pool at zero is more than none.
+const noPool = -1
 
 // isKin reports whether d is a pool of our runner, under this token or an earlier one.
 func (me identity) isKin(d *appsv1.Deployment) bool {
@@ -48,6 +55,8 @@ type survey struct {
 	own *appsv1.Deployment
 	// shared has this manager's name, but another live manager holds it.
 	shared *appsv1.Deployment
+	// inDoubt is set while shared's holder may yet turn out to be our crashed self.
+	inDoubt bool
 	// inherited pools are ours to move into own.
 	inherited []*appsv1.Deployment
 	// awaited pools may be about to become ours, so their room is not bought again.
@@ -80,6 +89,8 @@ type lookout struct {
 	sightings map[types.UID]sighting
 	// introduced is set once the first survey has been acted on.
 	introduced bool
+	// decided is set once we know whether the pool that had our name at start has a live holder.
+	decided bool
 	// settled is set once this manager has its pool and looks for no predecessor's.
 	settled bool
 }
@@ -89,7 +100,7 @@ func (l *lookout) blink() { l.sightings = nil }
 
 // acted notes that s has been carried out.
 func (l *lookout) acted(s survey) {
-	l.introduced = true
+	l.introduced, l.decided = true, !s.inDoubt
 	l.settled = l.settled || len(s.awaited) == 0 || len(s.inherited) > 0
 }
 
@@ -108,6 +119,7 @@ func (l *lookout) survey(pools []appsv1.Deployment, me identity, now time.Time) 
 			s.own = d
 		case d.Name == me.name:
 			s.shared, s.others = d, append(s.others, d)
+			s.inDoubt = l.mayBeFormerSelf(d)
 		case ours, kin && l.vacant(d, successorsLead, now):
 			s.inherited = append(s.inherited, d)
 		case kin && searching && l.mayBeLeaving(d, me, now):
@@ -124,20 +136,27 @@ func (l *lookout) survey(pools []appsv1.Deployment, me identity, now time.Time) 
 // predecessor returns the holder whose place this manager now takes, if any.
 //
 // A manager takes the pool with its own name at start, which is right after a restart. If that
-// pool's holder was in fact alive it then stands by, so the two never fight.
+// pool's holder was in fact alive it then stands by, so the two never fight. To shrink the pool
+// it first waits for a heartbeat to fail, by when it has also adopted its former self's jobs.
 func (l *lookout) predecessor(pools []appsv1.Deployment, me identity, now time.Time) string {
 	found := ""
 	for i := range pools {
 		d := &pools[i]
 		switch {
 		case holderOf(d) == me.Holder:
-		case d.Name == me.name && (!l.introduced || !readRecord(d).known() || l.vacant(d, 0, now)):
+		case d.Name == me.name && (!readRecord(d).known() || l.vacant(d, 0, now)):
+			return holderOf(d)
+		case d.Name == me.name && l.mayBeFormerSelf(d) && (me.size >= replicas(d) || now.Sub(l.sightings[d.UID].since) >= doubtLimit):
 			return holderOf(d)
 		case !l.settled && me.isKin(d) && l.vacant(d, 0, now):
 			found = holderOf(d)
 		}
 	}
 	return found
+}
+
+func (l *lookout) mayBeFormerSelf(d *appsv1.Deployment) bool {
+	return !l.decided && !l.sightings[d.UID].renewed
 }
 
 func (l *lookout) watch(pools []appsv1.Deployment, now time.Time) {

@@ -141,6 +141,52 @@ func TestManagersWithOneSystemIDShareAPool(t *testing.T) {
 	assert.Equal(t, sizes{"same": 2}, w.sizes())
 }
 
+func TestANamesakeShrinksAPoolOnlyIfItsHolderIsDead(t *testing.T) {
+	for name, tt := range map[string]struct {
+		policies []policy
+		after    sizes
+		warnings int
+	}{
+		"a smaller pool": {[]policy{{IdleCount: 1}}, sizes{"same": 1}, 1},
+		"no pool":        {nil, sizes{}, 0},
+	} {
+		for phase := time.Duration(0); phase < heartbeatInterval; phase += 6 * time.Second {
+			t.Run(fmt.Sprint(name, " at ", phase), func(t *testing.T) {
+				w := newWorld(t)
+				first := w.start(testRunner(policy{IdleCount: 3}), "same")
+				w.run(time.Minute + phase)
+				w.reset()
+				second := w.start(testRunner(tt.policies...), "same")
+				w.run(10*time.Minute + phase)
+				assert.Equal(t, [2]int{3, 3}, [2]int{w.least, w.most})
+				assert.Equal(t, [2]int{0, tt.warnings}, [2]int{first.said("Another manager"), second.said("Another manager")})
+
+				w.kill(first)
+				w.kill(second)
+				restarted := w.start(testRunner(tt.policies...), "same")
+				w.run(35 * time.Second)
+				assert.Equal(t, tt.after, w.sizes())
+				assert.Zero(t, restarted.said("Another manager"))
+			})
+		}
+	}
+}
+
+func TestARestartKeepsTheRoomOfJobsThatItHasYetToAdopt(t *testing.T) {
+	w, runner := newWorld(t), testRunner(policy{ScaleFactor: 1})
+	crashed := w.start(runner, "same")
+	crashed.SetJobs(4)
+	w.run(time.Minute)
+	w.kill(crashed)
+	w.reset()
+	restarted := w.start(runner, "same")
+	for jobs := range 6 {
+		restarted.SetJobs(jobs)
+		w.run(time.Second)
+	}
+	assert.Equal(t, [2]int{4, 5}, [2]int{w.least, w.most})
+}
+
 func TestPoolsThatOthersLeft(t *testing.T) {
 	const other = "glrt-ZyXwVuTsRqPo"
 	tests := map[string]struct {

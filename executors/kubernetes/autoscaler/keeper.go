@@ -168,7 +168,12 @@ func (k *keeper) moveTo(ctx context.Context, a address) error {
 }
 
 func (k *keeper) identity() identity {
+	size := noPool
+	if k.blueprint != nil {
+		size = k.demand.need().target
+	}
 	return identity{
+		size:       size,
 		record:     record{Holder: k.holder, Runner: runnerKey(k.runner), Pod: k.pod},
 		name:       deploymentName(k.runner, k.systemID),
 		shortToken: podspec.LabelValue(k.runner.ShortToken()),
@@ -182,7 +187,7 @@ func (k *keeper) welcome(s survey) {
 			k.demand.resume(r.Cooldown)
 		}
 	}
-	if s.shared == nil || k.blueprint == nil {
+	if s.shared == nil || s.inDoubt || k.blueprint == nil {
 		k.notices.clear(kindShared)
 		return
 	}
@@ -194,7 +199,7 @@ func (k *keeper) interval(s survey, now time.Time) time.Duration {
 	switch {
 	case len(s.inherited) > 0:
 		return busyInterval
-	case len(s.awaited) > 0:
+	case len(s.awaited) > 0, s.inDoubt:
 		return awaitInterval
 	case k.blueprint == nil && len(s.others) > 0:
 		return bystanderInterval
