@@ -188,13 +188,13 @@ func (e *kubernetesExecutor) setJobs(n int) { e.pool.SetJobs(n) }
 
 func (e *kubernetesExecutor) fit(ctx context.Context) error { return e.pods.Fit(ctx) }
 
-func (e *kubernetesExecutor) reserve(ctx context.Context) (func(), error) {
+func (e *kubernetesExecutor) reserve(ctx context.Context) (context.Context, func(), error) {
 	// A job that is about to be taken over has a claim on its slot and its concurrency IDs.
 	select {
 	case <-e.surveyed.Done():
 		return e.pool.Reserve(ctx)
 	case <-ctx.Done():
-		return nil, ctx.Err()
+		return nil, nil, ctx.Err()
 	}
 }
 

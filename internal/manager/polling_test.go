@@ -234,6 +234,25 @@ func TestAJobIsAskedForOnlyWithRoomReserved(t *testing.T) {
 	})
 }
 
+func TestARequestIsWithdrawnWhenItsRoomGoes(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		a := w.site("a")
+		a.room = make(chan struct{}, 1)
+		a.room <- struct{}{}
+		w.start(configOf(3, entry("a")))
+		w.pass(10 * time.Second)
+		require.Equal(t, 1, a.open)
+		a.loseRoom()
+		w.pass(longPollSettles)
+		jobs := w.submit("a", 1)
+		w.pass(time.Minute)
+		require.Zero(t, runningOf(jobs))
+		a.room <- struct{}{}
+		w.pass(10 * time.Second)
+		assert.Equal(t, 1, runningOf(jobs))
+	})
+}
+
 func TestAdoptedJobsHoldSlotsAndConcurrencyIDs(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.start(configOf(4, entry("a")))

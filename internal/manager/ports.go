@@ -35,8 +35,9 @@ type executor interface {
 
 	// fit says why a job that was taken now would fail. It is asked before every request.
 	fit(ctx context.Context) error
-	// reserve waits until there is room for one more job. Its release may be called twice.
-	reserve(ctx context.Context) (release func(), err error)
+	// reserve waits until there is room for one more job. Its release may be called twice. held ends at
+	// release, or sooner if the room goes.
+	reserve(ctx context.Context) (held context.Context, release func(), err error)
 	// run takes a job to its end. Cancelling ctx aborts the job.
 	run(ctx context.Context, s session, a spec.Assignment, p progress) outcome
 

@@ -82,13 +82,14 @@ func (m *manager) serve(ctx context.Context, r *runner) {
 // prepareRequest gathers what a request needs: room for its job, a slot, and an executor that is still fit.
 // Room comes first, since a runner that waits for it must not keep a slot from the others.
 func (m *manager) prepareRequest(ctx context.Context, r *runner) (*request, func()) {
-	release, err := r.executor.reserve(ctx)
+	held, release, err := r.executor.reserve(ctx)
 	if err != nil {
 		m.sleep(ctx, fitnessInterval)
 		return nil, nil
 	}
 	q := m.takeSlot(ctx, r)
-	if q != nil && m.checkFitness(ctx, r) {
+	if q != nil && m.checkFitness(ctx, r) && held.Err() == nil {
+		context.AfterFunc(held, q.withdraw)
 		return q, release
 	}
 	release()

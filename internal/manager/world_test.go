@@ -62,6 +62,7 @@ type site struct {
 	failed            []string
 	// room, unless nil, holds a token for each job that has room.
 	room     chan struct{}
+	loseRoom func()
 	adopt    func(work)
 	jobCount int
 	events   []string
@@ -311,15 +312,21 @@ func (r *fakeRunner) fit(context.Context) (err error) {
 	return err
 }
 
-func (r *fakeRunner) reserve(ctx context.Context) (func(), error) {
+func (r *fakeRunner) reserve(ctx context.Context) (context.Context, func(), error) {
 	if r.site.room == nil {
-		return func() {}, nil
+		return context.Background(), func() {}, nil
 	}
 	select {
 	case <-r.site.room:
-		return sync.OnceFunc(func() { r.site.room <- struct{}{} }), nil
+		held, revoke := context.WithCancel(context.Background())
+		r.with(func() { r.site.loseRoom = revoke })
+		return held, sync.OnceFunc(func() {
+			if held.Err() == nil {
+				r.site.room <- struct{}{}
+			}
+		}), nil
 	case <-ctx.Done():
-		return nil, ctx.Err()
+		return nil, nil, ctx.Err()
 	}
 }
 

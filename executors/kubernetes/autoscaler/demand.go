@@ -12,6 +12,9 @@ import (
 // statusLag is how long a Deployment's status may take to show that a pause pod was preempted.
 const statusLag = time.Second
 
+// overbookedLimit outlasts the moment in which a job that is being placed and the pause pod that it took both count.
+const overbookedLimit = 3 * statusLag
+
 // demand is what the manager's jobs ask of the pool. It does no I/O, so it never holds a job up,
 // and it is safe for concurrent use.
 type demand struct {
@@ -28,13 +31,19 @@ type demand struct {
 	// ready is the number of pause pods last seen running.
 	ready int
 	// broken is set while the pool cannot hold room for a reason that waiting will not mend.
-	broken   bool
-	reserved int
+	broken bool
+	// reserved has every request and every job whose pod has no node, in any mode, since the mode can begin under them.
+	reserved []*reservation
+	// overbooked is since when there has been less room than is reserved, or zero.
+	overbooked time.Time
 	// spent has the time of each placement that ready may not show yet.
 	spent []time.Time
 	// changed is closed when a reservation may have become possible.
 	changed chan struct{}
 }
+
+// reservation is room for one job.
+type reservation struct{ revoke context.CancelFunc }
 
 // need is a reading of demand.
 type need struct {
@@ -59,6 +68,7 @@ func (d *demand) update(change func(now time.Time)) {
 	d.cooldown = d.schedule.next(d.cooldown, d.jobs, now)
 	change(now)
 	d.cooldown = d.schedule.next(d.cooldown, d.jobs, now)
+	d.revokeIfOverbooked(now)
 	close(d.changed)
 	d.changed = make(chan struct{})
 }
@@ -120,43 +130,66 @@ func (d *demand) need() need {
 	return n
 }
 
-func (d *demand) reserve(ctx context.Context) (func(), error) {
+func (d *demand) reserve(ctx context.Context) (context.Context, func(), error) {
+	held, revoke := context.WithCancel(context.WithoutCancel(ctx))
 	for {
-		release, changed := d.tryReserve()
+		release, changed := d.tryReserve(&reservation{revoke})
 		if release != nil {
-			return release, nil
+			return held, release, nil
 		}
 		select {
 		case <-changed:
 		case <-ctx.Done():
-			return nil, context.Cause(ctx)
+			revoke()
+			return nil, nil, context.Cause(ctx)
 		}
 	}
 }
 
-// tryReserve returns either a reservation's release, or when to try again.
-func (d *demand) tryReserve() (release func(), changed <-chan struct{}) {
+// tryReserve returns either r's release, or when to try again.
+func (d *demand) tryReserve(r *reservation) (release func(), changed <-chan struct{}) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if !d.schedule.policyAt(d.clock.Now()).PreemptiveMode || d.broken {
-		return func() {}, nil
-	}
-	room := d.ready - len(d.spent)
-	if d.cooldown.Size == 0 {
-		// No pause pod is coming, and only a job can wake the pool.
-		room = 1
-	}
-	if d.reserved >= room {
+	if d.rationed(d.clock.Now()) && len(d.reserved) >= d.room() {
 		return nil, d.changed
 	}
-	d.reserved++
+	d.reserved = append(d.reserved, r)
 	arrivals := d.arrivals
 	return sync.OnceFunc(func() {
+		r.revoke()
 		d.update(func(now time.Time) {
-			d.reserved--
-			if d.arrivals != arrivals {
+			d.reserved = slices.DeleteFunc(d.reserved, func(other *reservation) bool { return other == r })
+			if d.arrivals != arrivals && d.rationed(now) {
 				d.spent = append(d.spent, now)
 			}
 		})
 	}), nil
+}
+
+// rationed reports whether a job needs a pause pod. The caller holds the lock, as for the two below.
+func (d *demand) rationed(now time.Time) bool {
+	return d.schedule.policyAt(now).PreemptiveMode && !d.broken
+}
+
+func (d *demand) room() int {
+	if d.cooldown.Size == 0 {
+		// No pause pod is coming, and only a job can wake the pool.
+		return 1
+	}
+	return max(d.ready-len(d.spent), 0)
+}
+
+// revokeIfOverbooked revokes every reservation, since it cannot tell those of requests, which can be
+// given back, from those of jobs. As many requests as there is room for are then made again.
+func (d *demand) revokeIfOverbooked(now time.Time) {
+	switch {
+	case len(d.reserved) <= d.room() || !d.rationed(now):
+		d.overbooked = time.Time{}
+	case d.overbooked.IsZero():
+		d.overbooked = now
+	case now.Sub(d.overbooked) >= overbookedLimit:
+		for _, r := range d.reserved {
+			r.revoke()
+		}
+	}
 }

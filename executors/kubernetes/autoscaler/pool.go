@@ -139,8 +139,9 @@ func (p *Pool) SetJobs(n int) {
 
 // Reserve returns when the runner may ask GitLab for a job: at once, unless preemptive_mode is in
 // force and no pause pod is free. Call release when the request brings no job or, after SetJobs,
-// when the job's pod has a node. It may be called more than once.
-func (p *Pool) Reserve(ctx context.Context) (release func(), err error) {
+// when the job's pod has a node. It may be called more than once. held ends at release, or sooner
+// if the room goes: the request should then be withdrawn.
+func (p *Pool) Reserve(ctx context.Context) (held context.Context, release func(), err error) {
 	return p.demand.reserve(ctx)
 }
 

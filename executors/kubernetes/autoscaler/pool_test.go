@@ -156,7 +156,7 @@ func reserveAll(t *testing.T, m *manager) []func() {
 	cancel()
 	var releases []func()
 	for range 10 {
-		release, err := m.Reserve(ctx)
+		_, release, err := m.Reserve(ctx)
 		if err != nil {
 			break
 		}
@@ -187,12 +187,57 @@ func TestPreemptiveMode(t *testing.T) {
 
 	granted := make(chan error)
 	go func() {
-		_, err := m.Reserve(t.Context())
+		_, _, err := m.Reserve(t.Context())
 		granted <- err
 	}()
 	w.room = 2
 	w.run(11 * time.Second)
 	require.NoError(t, <-granted)
+}
+
+func TestAReservationIsRevokedWhenItsRoomGoes(t *testing.T) {
+	w := newWorld(t)
+	m := w.start(testRunner(policy{IdleCount: 1, PreemptiveMode: true}), "a")
+	w.run(5 * time.Second)
+	held, release, err := m.Reserve(t.Context())
+	require.NoError(t, err)
+	w.run(time.Minute)
+	require.NoError(t, held.Err())
+
+	w.room = 0
+	w.run(15 * time.Second)
+	require.Error(t, held.Err())
+	release()
+	assert.Empty(t, reserveAll(t, m))
+}
+
+func TestAReservationIsRevokedWhenAPreemptivePeriodBeginsWithNoRoom(t *testing.T) {
+	for room, revoked := range []bool{true, false} {
+		w, later := newWorld(t), during("30-59 * * * *", 1)
+		w.room, later.PreemptiveMode = room, true
+		m := w.start(testRunner(policy{IdleCount: 1}, later), "a")
+		held, _, err := m.Reserve(t.Context())
+		require.NoError(t, err)
+		w.run(30 * time.Minute)
+		require.NoError(t, held.Err())
+		w.run(5 * time.Second)
+		assert.Equal(t, revoked, held.Err() != nil)
+	}
+}
+
+func TestPlacingAJobRevokesNoOtherReservation(t *testing.T) {
+	w := newWorld(t)
+	m := w.start(testRunner(policy{IdleCount: 2, PreemptiveMode: true}), "a")
+	w.run(5 * time.Second)
+	held, _, err := m.Reserve(t.Context())
+	require.NoError(t, err)
+	placed := reserveAll(t, m)[0]
+	m.SetJobs(1)
+	w.room = 1
+	w.run(time.Second)
+	placed()
+	w.run(time.Minute)
+	assert.NoError(t, held.Err())
 }
 
 func TestPreemptiveModeNeverDeadlocks(t *testing.T) {
