@@ -2,7 +2,6 @@ package podspec
 
 import (
 	"slices"
-	"strings"
 
 	"gitlab.com/gitlab-org/gitlab-runner/helpers/featureflags"
 	corev1 "k8s.io/api/core/v1"
@@ -64,23 +63,6 @@ func (b *builder) helperContainer(image string) corev1.Container {
 	}
 	return c
 }
-
-// start says how a container gets to run the driver: at once, or as the arguments of an entrypoint.
-// The job's entrypoint replaces the image's, and [""] stands for none.
-func (b *builder) start(argv, entrypoint []string) (command, args []string) {
-	switch {
-	case !b.plan.HonorsEntrypoint || isCleared(entrypoint):
-		return each(argv, literal), nil
-	case len(entrypoint) > 0 && entrypoint[len(entrypoint)-1] == "-c":
-		// A shell takes one word after -c.
-		argv = []string{"exec " + strings.Join(each(argv, shellWord), " ")}
-	}
-	return each(entrypoint, literal), each(argv, literal)
-}
-
-func isCleared(entrypoint []string) bool { return len(entrypoint) == 1 && entrypoint[0] == "" }
-
-func shellWord(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
 
 func lifecycle(c common.KubernetesContainerLifecycle) *corev1.Lifecycle {
 	hooks := corev1.Lifecycle{PostStart: lifecycleHandler(c.PostStart), PreStop: lifecycleHandler(c.PreStop)}

@@ -1,0 +1,84 @@
+package podspec
+
+import (
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+var (
+	shellNames = []string{"sh", "bash", "ash", "dash", "ksh", "zsh"}
+	// readsArguments matches a script that refers to its arguments.
+	readsArguments = regexp.MustCompile(`\$\{?[@*0-9]`)
+	readsName      = regexp.MustCompile(`\$\{?0`)
+)
+
+// start says how a container gets to run the driver: at once, or as the arguments of an entrypoint.
+// The job's entrypoint replaces the image's, and [""] stands for none.
+func (b *builder) start(argv, entrypoint []string) (command, args []string) {
+	if !b.plan.HonorsEntrypoint || isCleared(entrypoint) {
+		return each(argv, literal), nil
+	}
+	command, args = through(entrypoint, argv)
+	if len(command) == 0 && len(entrypoint) > 0 {
+		b.warn("Ignoring image:entrypoint: its script does not run its arguments, so the job could not start")
+	}
+	return each(command, literal), each(args, literal)
+}
+
+// through returns what makes entrypoint run argv. A shell does not simply run its arguments, and
+// one whose script never would is left out, as upstream leaves out every entrypoint of a job.
+func through(entrypoint, argv []string) (command, args []string) {
+	line := "exec " + strings.Join(each(argv, shellWord), " ")
+	at := slices.IndexFunc(entrypoint, func(word string) bool { return slices.Contains(shellNames, path.Base(word)) })
+	if at < 0 {
+		if len(entrypoint) > 0 && entrypoint[len(entrypoint)-1] == "-c" {
+			return entrypoint, []string{line} // su and its like
+		}
+		return entrypoint, argv
+	}
+	switch inline, operands := shellOptions(entrypoint[at+1:]); {
+	case len(operands) == 0 && inline:
+		return entrypoint, []string{line}
+	case len(operands) == 0:
+		if last := len(entrypoint) - 1; endsOptions(entrypoint[last]) {
+			entrypoint = entrypoint[:last]
+		}
+		return entrypoint, []string{"-c", line}
+	case !inline:
+		return entrypoint, argv
+	case !readsArguments.MatchString(operands[0]):
+		return nil, argv
+	case len(operands) == 1 && !readsName.MatchString(operands[0]):
+		// The first word after a script is its $0.
+		return entrypoint, append([]string{entrypoint[at]}, argv...)
+	default:
+		return entrypoint, argv
+	}
+}
+
+// shellOptions reports whether a shell's arguments include the option c, and returns those after its options.
+func shellOptions(words []string) (inline bool, operands []string) {
+	for i := 0; i < len(words); i++ {
+		switch word := words[i]; {
+		case endsOptions(word):
+			return inline, words[i+1:]
+		case word == "--rcfile", word == "--init-file":
+			i++
+		case strings.HasPrefix(word, "--"):
+		case strings.HasPrefix(word, "-"), strings.HasPrefix(word, "+"):
+			inline = inline || strings.Contains(word, "c")
+			i += strings.Count(strings.ToLower(word), "o") // as in -euo pipefail
+		default:
+			return inline, words[i:]
+		}
+	}
+	return inline, nil
+}
+
+func endsOptions(word string) bool { return word == "--" || word == "-" }
+
+func isCleared(entrypoint []string) bool { return len(entrypoint) == 1 && entrypoint[0] == "" }
+
+func shellWord(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
