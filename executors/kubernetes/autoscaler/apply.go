@@ -71,7 +71,7 @@ func (k *keeper) keep(ctx context.Context, live *appsv1.Deployment, size int, ma
 	if current && now.Sub(k.site.beat) < heartbeatInterval {
 		return nil
 	}
-	wanted.OwnerReferences = k.site.owners(ctx, k.log)
+	wanted.OwnerReferences = k.site.owners()
 	if err := k.site.saveOwn(ctx, live, wanted, mark, now); err != nil {
 		return err
 	}

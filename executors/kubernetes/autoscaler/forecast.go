@@ -51,7 +51,7 @@ func Live(ctx context.Context, client *cluster.Client, runner *common.RunnerConf
 	var statuses []Status
 	for i := range pools {
 		d := &pools[i]
-		if !me.isKin(d) {
+		if !me.sameRunner(d) {
 			continue
 		}
 		status := Status{Name: d.Name, Ready: readyPods(d), Wanted: replicas(d), Silence: heartbeatAge(d, now), Released: readRecord(d).Released}

@@ -44,8 +44,8 @@ type identity struct {
 // noPool is below every size, since even a pool at zero is more than none.
 const noPool = -1
 
-// isKin reports whether d is a pool of our runner, under this token or an earlier one.
-func (me identity) isKin(d *appsv1.Deployment) bool {
+// sameRunner reports whether d is a pool of our runner, under this token or an earlier one.
+func (me identity) sameRunner(d *appsv1.Deployment) bool {
 	return d.Labels[labelShortToken] == me.shortToken || me.Runner != "" && readRecord(d).Runner == me.Runner
 }
 
@@ -111,7 +111,7 @@ func (l *lookout) survey(pools []appsv1.Deployment, me identity, now time.Time) 
 	var s survey
 	for i := range pools {
 		d := &pools[i]
-		kin := me.isKin(d)
+		kin := l.isKin(d, me, now)
 		ours := holderOf(d) == me.Holder || holderOf(d) == predecessor
 		switch {
 		case d.DeletionTimestamp != nil:
@@ -133,6 +133,13 @@ func (l *lookout) survey(pools []appsv1.Deployment, me identity, now time.Time) 
 	return s
 }
 
+// isKin reports whether d is a pool of our runner, under this registration or an earlier one.
+func (l *lookout) isKin(d *appsv1.Deployment, me identity, now time.Time) bool {
+	r := readRecord(d)
+	// A live holder in our own pod is another runner with the same name.
+	return me.sameRunner(d) || me.Lineage != "" && r.Lineage == me.Lineage && (r.Pod != me.Pod || l.vacant(d, 0, now))
+}
+
 // predecessor returns the holder whose place this manager now takes, if any.
 //
 // A manager takes the pool with its own name at start, which is right after a restart. If that
@@ -148,7 +155,7 @@ func (l *lookout) predecessor(pools []appsv1.Deployment, me identity, now time.T
 			return holderOf(d)
 		case d.Name == me.name && l.mayBeFormerSelf(d) && (me.size >= replicas(d) || now.Sub(l.sightings[d.UID].since) >= doubtLimit):
 			return holderOf(d)
-		case !l.settled && me.isKin(d) && l.vacant(d, 0, now):
+		case !l.settled && l.isKin(d, me, now) && l.vacant(d, 0, now):
 			found = holderOf(d)
 		}
 	}

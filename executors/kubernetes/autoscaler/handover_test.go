@@ -1,13 +1,21 @@
 package autoscaler
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
+	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/managerpod"
 )
 
 type sizes = map[string]int
@@ -68,6 +76,49 @@ func TestHandOver(t *testing.T) {
 			})
 		}
 	}
+}
+
+// register starts a manager as a legacy token does: with a token, a runner ID and a system ID of its own.
+func (w *world) register(id int64, workload types.UID, pod, name string) *manager {
+	runner := testRunner(policy{IdleCount: 8})
+	runner.ID, runner.Token, runner.Name = id, fmt.Sprint(id, "bCdEfGhIjKlMnOp"), cmp.Or(name, pod)
+	m := w.start(runner, strconv.FormatInt(id, 10))
+	m.keeper.pod = pod
+	m.keeper.findWorkload = func(context.Context, *cluster.Client) (*managerpod.Workload, error) {
+		return &managerpod.Workload{Reference: metav1.OwnerReference{UID: workload}}, nil
+	}
+	return m
+}
+
+func TestHandOverToANewRegistration(t *testing.T) {
+	for _, name := range []string{"ci", ""} {
+		w := newWorld(t)
+		old := w.register(1, "chart", "runner-5d4f-a", name)
+		w.run(time.Minute)
+		w.reset()
+		rolled := w.register(2, "chart", "runner-77aa-b", name)
+		w.run(time.Minute)
+		old.Close(t.Context(), false)
+		w.run(10 * time.Second)
+		require.Equal(t, sizes{"2": 8}, w.sizes())
+
+		w.kill(rolled)
+		w.register(3, "chart", "runner-77aa-c", name)
+		w.run(time.Minute)
+		assert.Equal(t, sizes{"3": 8}, w.sizes())
+		assert.Equal(t, [2]int{8, 8}, [2]int{w.least, w.most})
+	}
+}
+
+func TestOtherRegistrationsAreNoKin(t *testing.T) {
+	w := newWorld(t)
+	w.register(1, "chart", "runner-5d4f-a", "ci")
+	w.run(time.Minute)
+	w.register(2, "chart", "runner-5d4f-a", "ci")
+	w.register(3, "chart", "runner-77aa-b", "other")
+	w.register(4, "other", "runner-77aa-c", "ci")
+	w.run(time.Second)
+	assert.Equal(t, sizes{"1": 8, "2": 8, "3": 8, "4": 8}, w.sizes())
 }
 
 func TestHandOverKeepsTheCooldown(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
+	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/managerpod"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
 )
 
@@ -35,6 +36,7 @@ type keeper struct {
 	clock                 clock.PassiveClock
 	log                   logrus.FieldLogger
 	connect               func(*common.KubernetesConfig) (*cluster.Client, error)
+	findWorkload          func(context.Context, *cluster.Client) (*managerpod.Workload, error)
 	demand                *demand
 	metrics               *poolMetrics
 	notices               notices
@@ -99,6 +101,7 @@ func (k *keeper) reconcile(ctx context.Context, runner *common.RunnerConfig) (ti
 	if err := k.configure(ctx, runner); err != nil {
 		return 0, err
 	}
+	k.learnWorkload(ctx)
 	now := k.clock.Now()
 	s, err := k.site.survey(ctx, k.identity(), now)
 	if err != nil {
@@ -167,6 +170,18 @@ func (k *keeper) moveTo(ctx context.Context, a address) error {
 	return nil
 }
 
+// learnWorkload asks what runs this manager until it has an answer, if the runner has a pool.
+func (k *keeper) learnWorkload(ctx context.Context) {
+	if k.blueprint == nil || k.site.workloadKnown {
+		return
+	}
+	workload, err := k.findWorkload(ctx, k.site.client)
+	if err != nil {
+		k.log.WithError(err).Info("The pause pods will outlive this runner if it is uninstalled")
+	}
+	k.site.workload, k.site.workloadKnown = workload, err == nil || apierrors.IsForbidden(err) || apierrors.IsNotFound(err)
+}
+
 func (k *keeper) identity() identity {
 	size := noPool
 	if k.blueprint != nil {
@@ -174,7 +189,7 @@ func (k *keeper) identity() identity {
 	}
 	return identity{
 		size:       size,
-		record:     record{Holder: k.holder, Runner: runnerKey(k.runner), Pod: k.pod},
+		record:     record{Holder: k.holder, Runner: runnerKey(k.runner), Lineage: lineageKey(k.runner, k.site.workload, k.pod), Pod: k.pod},
 		name:       deploymentName(k.runner, k.systemID),
 		shortToken: podspec.LabelValue(k.runner.ShortToken()),
 	}

@@ -59,15 +59,16 @@ type Pool struct {
 func New(opts Options) *Pool {
 	p := &Pool{clock: opts.Clock, log: opts.Log, demand: newDemand(opts.Clock), wake: make(chan struct{}, 1)}
 	p.keeper = &keeper{
-		systemID: opts.SystemID,
-		holder:   rand.Text(),
-		pod:      managerpod.Self().Name,
-		clock:    opts.Clock,
-		log:      opts.Log,
-		connect:  cluster.Connect,
-		demand:   p.demand,
-		metrics:  opts.Metrics.forPool(opts.SystemID),
-		notices:  notices{log: opts.Log},
+		systemID:     opts.SystemID,
+		holder:       rand.Text(),
+		pod:          managerpod.Self().Name,
+		clock:        opts.Clock,
+		log:          opts.Log,
+		connect:      cluster.Connect,
+		findWorkload: managerpod.FindWorkload,
+		demand:       p.demand,
+		metrics:      opts.Metrics.forPool(opts.SystemID),
+		notices:      notices{log: opts.Log},
 	}
 	p.Reconfigure(opts.Runner)
 	return p

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/managerpod"
 )
 
 // Annotations of a pool's Deployment.
@@ -37,6 +38,9 @@ type record struct {
 	Released bool `json:"released,omitempty"`
 	// Runner outlasts the rotation of a token. It is empty where the config has no runner ID.
 	Runner string `json:"runner,omitempty"`
+	// Lineage outlasts a new registration, which a legacy token brings with each pod. It is empty
+	// where the holder's workload is not known.
+	Lineage string `json:"lineage,omitempty"`
 	// Pod is the holder's own pod, if it runs in one.
 	Pod      string   `json:"pod,omitempty"`
 	Cooldown cooldown `json:"cooldown,omitzero"`
@@ -85,6 +89,19 @@ func runnerKey(runner *common.RunnerConfig) string {
 		return ""
 	}
 	return digest(strings.TrimRight(runner.URL, "/"), runner.ID)
+}
+
+// lineageKey names a runner by the workload that runs it and by its name.
+func lineageKey(runner *common.RunnerConfig, workload *managerpod.Workload, pod string) string {
+	if workload == nil {
+		return ""
+	}
+	name := runner.Name
+	if name == pod {
+		// register's default is the host name, which does not outlast the pod.
+		name = ""
+	}
+	return digest(workload.Reference.UID, strings.TrimRight(runner.URL, "/"), name)
 }
 
 // digest fingerprints values that hold no pointers.

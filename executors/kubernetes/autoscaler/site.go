@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/sirupsen/logrus"
 	appsv1 "k8s.io/api/apps/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -144,14 +143,7 @@ func (s *site) delete(ctx context.Context, d *appsv1.Deployment) error {
 
 // owners ties the pool to the workload that runs this manager, so that uninstalling the runner
 // removes the pool even if no manager gets to do so.
-func (s *site) owners(ctx context.Context, log logrus.FieldLogger) []metav1.OwnerReference {
-	if !s.workloadKnown {
-		var err error
-		if s.workload, err = managerpod.FindWorkload(ctx, s.client); err != nil {
-			log.WithError(err).Info("The pause pods will outlive this runner if it is uninstalled")
-		}
-		s.workloadKnown = err == nil || apierrors.IsForbidden(err) || apierrors.IsNotFound(err)
-	}
+func (s *site) owners() []metav1.OwnerReference {
 	if s.workload == nil || s.workload.Namespace != s.namespace {
 		return nil
 	}
