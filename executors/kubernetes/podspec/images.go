@@ -49,13 +49,15 @@ func (b *builder) helperImage(nodeSelector map[string]string) string {
 	return helperRepository + ":" + tag
 }
 
-// checkAllowed lets an image pass if there is no list, if a pattern matches, or if it is the runner's default.
+// checkAllowed lets an image pass if there is no list, if a pattern matches, or if it is the runner's default
+// and that has no variable, which a job could set.
 func (b *builder) checkAllowed(image, setting string, patterns []string) {
 	matches := func(pattern string) bool {
 		ok, err := doublestar.Match(pattern, image)
 		return ok && err == nil
 	}
-	if len(patterns) > 0 && image != b.vars.expand(b.k.Image) && !slices.ContainsFunc(patterns, matches) {
+	isDefault := image == b.k.Image && !strings.Contains(image, "$")
+	if len(patterns) > 0 && !isDefault && !slices.ContainsFunc(patterns, matches) {
 		b.fail(spec.SystemFailure, "disallowed image %.200q: it is not on this runner's %s (%s)", image, setting, strings.Join(patterns, ", "))
 	}
 }

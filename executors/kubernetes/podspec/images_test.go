@@ -64,6 +64,19 @@ func TestAConfiguredServiceIsCheckedOnlyWhereAJobHasASayInIt(t *testing.T) {
 	assertFailure(t, err, spec.SystemFailure, "other:1")
 }
 
+func TestTheDefaultImageIsCheckedOnlyWhereAJobHasASayInIt(t *testing.T) {
+	const keys = "allowed_images = ['mirror/*']\nallowed_services = ['mirror/*']\nimage = '$REGISTRY/ruby'\n"
+	planFor(t, keys, public("REGISTRY=mirror"))
+
+	_, err := tryPlan(t, keys, public("REGISTRY=other"))
+	assertFailure(t, err, spec.SystemFailure, "allowed_images")
+	_, err = tryPlan(t, keys, public("REGISTRY=other"), image(spec.Image{Name: "mirror/a"}), beside(spec.Image{Name: "other/ruby"}))
+	assertFailure(t, err, spec.SystemFailure, "allowed_services")
+
+	_, err = Typical(testRunner(t, "[kubernetes]\n"+keys+"services = [{name = '$REGISTRY/db'}]"))
+	assert.NoError(t, err, "the pool needs a pod, whatever jobs will set")
+}
+
 func TestPullPolicies(t *testing.T) {
 	type policies = []corev1.PullPolicy
 	for name, tc := range map[string]struct {

@@ -22,11 +22,13 @@ func TypicalPlan(runner *common.RunnerConfig) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
+	// An image that real jobs complete with their variables would not pass the lists here.
+	lenient := *runner
+	lenient.Kubernetes.AllowedImages, lenient.Kubernetes.AllowedServices = nil, nil
 	if job.Expand(runner.Kubernetes.Image) == "" {
-		withImage := *runner
-		withImage.Kubernetes.Image = "busybox:1"
-		job.Runner = &withImage
+		lenient.Kubernetes.Image = "busybox:1"
 	}
+	job.Runner = &lenient
 	return ForJob(job, Options{Suffix: "00000000"})
 }
 
