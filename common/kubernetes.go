@@ -123,7 +123,7 @@ type KubernetesConfig struct {
 	ScriptsBaseDir string `toml:"scripts_base_dir" help:"Folder under which the pod's script volume is mounted."`
 
 	PollInterval int `toml:"poll_interval" check:"any" help:"Seconds between looks at a pod, where it cannot be watched."`
-	PollTimeout  int `toml:"poll_timeout" check:"any" help:"Seconds that a job waits for its pod to start."`
+	PollTimeout  int `toml:"poll_timeout" check:"any" help:"Seconds that a job waits for its pod to start. The reaper's pending_max_age ends the wait if it comes first."`
 
 	ResourceAvailabilityCheckMaxAttempts int `toml:"resource_availability_check_max_attempts" check:"any" help:"Looks for the service account and pull secrets; 0 is none."`
 

@@ -218,6 +218,21 @@ func TestAFloodOfFaultsIsCutShortAndHidesNone(t *testing.T) {
 	assert.Equal(t, []string{`line 9: runners[1].limit: "x" is not a whole number`}, faults)
 }
 
+func TestAPendingMaxAgeThatCutsTheWaitShortIsAWarning(t *testing.T) {
+	for settings, want := range map[string]string{
+		"reaper.pending_max_age = '1m'":                     "line 7: runners[0].kubernetes.reaper.pending_max_age: 1m0s is below poll_timeout (3m0s)",
+		"reaper = {}\npoll_timeout = 90000":                 "24h0m0s is below poll_timeout (25h0m0s)",
+		"reaper.pending_max_age = '3m'":                     "",
+		"reaper = {pending_max_age = '1m', dry_run = true}": "",
+	} {
+		loaded, err := Parse("", []byte(head+"[runners.kubernetes]\n"+settings))
+		require.NoError(t, err)
+		warnings := strings.Join(texts(loaded.Warnings), "\n")
+		assert.Contains(t, warnings, want)
+		assert.Equal(t, want == "", warnings == "", settings)
+	}
+}
+
 func TestWarnings(t *testing.T) {
 	const k = head + "[runners.kubernetes]\n"
 	for text, want := range map[string]string{

@@ -9,6 +9,7 @@ import (
 	"path"
 	"reflect"
 	"strings"
+	"time"
 	"unicode"
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
@@ -52,7 +53,7 @@ func (r *report) checkRunner(at string, runner *common.RunnerConfig, globalLabel
 		r.checkAnnotationSize(at+".autoscaler.pause_pod_annotations", k.Autoscaler.PausePodAnnotations)
 	}
 	if k.Reaper != nil {
-		r.checkReaper(at+".reaper", k.Reaper)
+		r.checkReaper(at+".reaper", k.Reaper, k.GetPollTimeout())
 	}
 	for i, patch := range k.PodSpec {
 		r.checkPatch(nth(at+".pod_spec", i), patch)
@@ -108,10 +109,14 @@ func (r *report) checkAnnotationSize(at string, annotations map[string]string) {
 	}
 }
 
-func (r *report) checkReaper(at string, reaper *common.KubernetesReaperConfig) {
+func (r *report) checkReaper(at string, reaper *common.KubernetesReaperConfig, pollTimeout time.Duration) {
 	if busy, idle := reaper.GetBusyMaxAge(), reaper.GetIdleMaxAge(); busy < idle {
 		r.fault(at+".busy_max_age", "%s is below idle_max_age (%s), so a running job would go sooner than a finished one; "+
 			"raise busy_max_age or lower idle_max_age", busy, idle)
+	}
+	if pending := reaper.GetPendingMaxAge(); pending < pollTimeout && !reaper.DryRun {
+		r.warn(at+".pending_max_age", "%s is below poll_timeout (%s), so it ends a job that waits for its pod; "+
+			"raise pending_max_age or lower poll_timeout", pending, pollTimeout)
 	}
 }
 
