@@ -2,11 +2,8 @@ package manager
 
 import (
 	"context"
-	"net/url"
 	"runtime/debug"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -32,7 +29,7 @@ type activeJob struct {
 func (m *manager) admit(r *runner, s session, a *spec.Assignment) *activeJob {
 	a.ConcurrentID, a.ProjectConcurrentID = concurrencyIDs(r.jobs, a.Payload.Info.ProjectID)
 	job := m.enter(r, s, *a)
-	job.log.WithField("repo_url", projectURL(a.Payload)).Info("Checking for jobs... received")
+	job.log.WithField("repo_url", a.Payload.ProjectURL()).Info("Checking for jobs... received")
 	m.metrics.jobReceived(s.config(), a.Payload.Info, m.clock.Now())
 	m.countTaken()
 	return job
@@ -145,15 +142,3 @@ func (j *activeJob) status() (state, stage, executorStage string) {
 	}
 	return "running", j.stage, "run"
 }
-
-// projectURL is the project's page: its clone address without the job's token.
-func projectURL(p *spec.Payload) string {
-	repo, err := url.Parse(p.Git.RepoURL)
-	if err != nil {
-		return ""
-	}
-	page := url.URL{Scheme: repo.Scheme, Host: repo.Host, Path: strings.TrimSuffix(repo.Path, ".git")}
-	return page.String()
-}
-
-func jobURL(p *spec.Payload) string { return projectURL(p) + "/-/jobs/" + strconv.FormatInt(p.ID, 10) }

@@ -109,7 +109,7 @@ func (m *manager) jobList(header http.Header) (int, string) {
 		for _, job := range r.jobs {
 			state, stage, executorStage := job.status()
 			fmt.Fprintf(&list, "url=%s state=%s stage=%s executor_stage=%s duration=%s\n",
-				jobURL(job.assignment.Payload), state, stage, executorStage, m.clock.Since(job.assignment.Received))
+				job.assignment.Payload.JobURL(), state, stage, executorStage, m.clock.Since(job.assignment.Received))
 		}
 	}
 	return http.StatusOK, list.String()

@@ -5,6 +5,7 @@ import (
 	"path"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"gitlab.com/gitlab-org/gitlab-runner/helpers/featureflags"
@@ -115,6 +116,25 @@ func (p *Payload) RepoURL() *url.URL {
 	}
 	address.User = nil
 	return address
+}
+
+// ProjectURL is the project's page, or "" if the repository's address does not parse.
+func (p *Payload) ProjectURL() string {
+	repo := p.RepoURL()
+	if repo == nil {
+		return ""
+	}
+	page := url.URL{Scheme: repo.Scheme, Host: repo.Host, Path: strings.TrimSuffix(repo.Path, ".git")}
+	return page.String()
+}
+
+// JobURL is the job's page, or "" if the project has none.
+func (p *Payload) JobURL() string {
+	project := p.ProjectURL()
+	if project == "" {
+		return ""
+	}
+	return project + "/-/jobs/" + strconv.FormatInt(p.ID, 10)
 }
 
 // unexpanded lists the job's variables from the weakest to the strongest.

@@ -20,7 +20,7 @@ import (
 
 // The three managed labels. They alone select a pool's pods.
 const (
-	labelPausePod   = "runner.gitlab.com/pause-pod"
+	labelPausePod   = podspec.LabelPausePod
 	labelShortToken = podspec.LabelShortToken
 	labelSystemID   = "manager.runner.gitlab.com/system-id"
 )

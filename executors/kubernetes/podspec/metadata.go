@@ -19,6 +19,9 @@ const (
 	LabelPodName = "job.runner.gitlab.com/pod-name"
 )
 
+// LabelPausePod is "true" on a pause pod and its Deployment.
+const LabelPausePod = "runner.gitlab.com/pause-pod"
+
 // The annotations of a job's pod that the runner reads back.
 const (
 	AnnotationJobID      = "job.runner.gitlab.com/id"
@@ -90,7 +93,7 @@ func (b *builder) annotations() map[string]string {
 		AnnotationJobTimeout: job.Timeout().String(),
 
 		"job.runner.gitlab.com/name":       job.Info.Name,
-		"job.runner.gitlab.com/url":        b.jobURL(),
+		"job.runner.gitlab.com/url":        b.job.JobURL(),
 		"job.runner.gitlab.com/sha":        job.Git.SHA,
 		"job.runner.gitlab.com/before_sha": job.Git.BeforeSHA,
 		"job.runner.gitlab.com/ref":        job.Git.Ref,
@@ -123,12 +126,4 @@ func (b *builder) configured(table map[string]string, drop func(key string) bool
 		}
 	}
 	return out
-}
-
-func (b *builder) jobURL() string {
-	address := b.job.RepoURL()
-	if address == nil {
-		return ""
-	}
-	return fmt.Sprintf("%s/-/jobs/%d", strings.TrimSuffix(address.String(), ".git"), b.job.ID)
 }

@@ -18,10 +18,13 @@ import (
 func (b *builder) namespace() string {
 	namespace := b.nameOverwrite("namespace", b.k.NamespaceOverwriteAllowed, validation.IsDNS1123Label)
 	if b.k.NamespacePerJob {
-		return fmt.Sprintf("ci-job-%d", b.job.ID)
+		return JobNamespace(b.job.ID)
 	}
 	return cmp.Or(namespace, b.k.GetNamespace())
 }
+
+// JobNamespace names the namespace that a job gets under namespace_per_job.
+func JobNamespace(jobID int64) string { return fmt.Sprintf("ci-job-%d", jobID) }
 
 func (b *builder) serviceAccount() string {
 	account := b.nameOverwrite("service_account", b.k.ServiceAccountOverwriteAllowed, validation.IsDNS1123Subdomain)

@@ -13,8 +13,6 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
 )
 
-const pauseLabel = "runner.gitlab.com/pause-pod"
-
 // podFacts is all that a sweep keeps of a pod, so that thousands cost little memory.
 type podFacts struct {
 	types.NamespacedName
@@ -38,7 +36,7 @@ func factsOf(pod *corev1.Pod, shortTokens []string) podFacts {
 		NamespacedName: types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name},
 		uid:            pod.UID,
 		version:        pod.ResourceVersion,
-		pause:          pod.Labels[pauseLabel] == "true" && pod.Annotations[podspec.AnnotationJobID] == "",
+		pause:          pod.Labels[podspec.LabelPausePod] == "true" && pod.Annotations[podspec.AnnotationJobID] == "",
 		terminating:    pod.DeletionTimestamp != nil,
 		secret:         jobstate.SecretName(pod),
 		created:        pod.CreationTimestamp.Time,

@@ -195,7 +195,7 @@ func (s *sweep) delete(ctx context.Context, pod podFacts) error {
 		GracePeriodSeconds: ptr.To[int64](deletionGrace),
 		PropagationPolicy:  ptr.To(metav1.DeletePropagationBackground),
 	})
-	if err != nil || !s.namespacePerJob || pod.Namespace != fmt.Sprintf("ci-job-%d", pod.jobID) {
+	if err != nil || !s.namespacePerJob || pod.Namespace != podspec.JobNamespace(pod.jobID) {
 		return err
 	}
 	return s.core.Namespaces().Delete(ctx, pod.Namespace, metav1.DeleteOptions{}) // RBAC: delete namespaces
