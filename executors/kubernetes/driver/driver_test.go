@@ -2,6 +2,7 @@ package driver
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -158,6 +159,20 @@ func TestStages(t *testing.T) {
 		p.link.Exit()
 		p.exited.Wait()
 	})
+}
+
+func TestEveryByteComesThrough(t *testing.T) {
+	t.Parallel()
+	p := startPod(t, "sh", 1<<20)
+	var text, escaped strings.Builder
+	for b := 1; b < 256; b++ {
+		text.WriteString(string([]byte{byte(b), 1, byte(b)}))
+		fmt.Fprintf(&escaped, `\%03o\001\%03o`, b, b)
+	}
+	for _, times := range []int{1, 6} {
+		output, _ := p.run(Build, "printf '"+strings.Repeat(escaped.String(), times)+"'")
+		assert.Equal(t, strings.Repeat(text.String(), times), output)
+	}
 }
 
 func TestStopEndsAChildThatIgnoresSIGTERM(t *testing.T) {

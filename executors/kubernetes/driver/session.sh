@@ -11,27 +11,30 @@ reply() { printf '%s\n' "$*" >&2; }
 # Written in place and at a fixed length, so that a reader never finds it empty.
 beat() { printf '%(%s)T %s\n' -1 "$1" 1<>"$private/beat"; } 2>/dev/null
 
-# tail -f would lag by up to a second. This starts no process while the log is quiet.
+# tail -f would lag by up to a second. This starts a process only for much output, or a NUL.
 follow() {
-	local byte wait=2
+	local text wait=2
 	exec 5<"$private/log" 0</dev/null
 	(($1 == 0)) || dd bs=1 skip="$1" count=0 <&5 2>/dev/null
 	while :; do
-		if IFS= read -r -d '' -n 1 byte <&5; then
-			if [[ $byte ]]; then printf %s "$byte"; else printf '\0'; fi
+		if IFS= read -r -d '' -n 4096 text <&5; then
+			printf %s "$text"
+			((${#text} == 4096)) || printf '\0'
 			cat <&5 || exit
 			wait=2
-		else
-			printf -v byte 0.%03d "$wait"
-			if read -r -t "$byte" <&9; then wait=1; elif ((wait < 100)); then ((wait *= 2)); fi
+			continue
 		fi
+		[[ -z $text ]] || { printf %s "$text" || exit; wait=4; }
+		printf -v text 0.%03d "$wait"
+		if read -r -t "$text" <&9; then wait=1; elif ((wait < 100)); then ((wait *= 2)); fi
 	done
 }
 
-# The script is written once, and whole: it may already be running.
+# The script is written once, and whole: it may already be running. With a time limit, read would
+# take it a byte at a time.
 run() {
 	local seq=$1 container=$2 script file=$private/$1.sh state=written
-	IFS= read -r -N "$3" -t 120 script || exit
+	IFS= read -r -N "$3" script || exit
 	[[ $container == build ]] && file=$shared/$seq.sh
 	[[ -e $file ]] || printf %s "$script" 2>/dev/null >"$file" || state=unwritten
 	echo "run $seq $container $nonce $state" >&6
@@ -62,7 +65,7 @@ while read -r -t 60 verb a b c; do
 	stop) echo "stop $a $b" >&6 ;;
 	note)
 		# Two files take turns, so that one is always whole.
-		IFS= read -r -N "$c" -t 120 note || exit
+		IFS= read -r -N "$c" note || exit
 		printf '%s %s' "$a" "$note" 2>/dev/null >"$private/note.$b"
 		reply noted "$a"
 		;;
