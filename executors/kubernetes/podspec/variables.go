@@ -104,7 +104,8 @@ func (v *variables) expand(text string) string {
 }
 
 // shared lists the job's public variables. Where one that is not public beats a public one, containers
-// get the public value. A file variable gives its path, and a masked one is left out.
+// get the public value. A file variable gives its path, and a masked one is left out. So is a feature
+// flag that no one has set: the API server works through each entry at every change of the pod's status.
 func (v *variables) shared() []entry {
 	declared := slices.Concat(spec.ParseEnvironment(v.job.Runner.Environment), v.job.Variables)
 	public := index(slices.DeleteFunc(declared, func(d spec.Variable) bool { return !d.Public || d.Masked }))
@@ -112,7 +113,9 @@ func (v *variables) shared() []entry {
 	var list []entry
 	for _, variable := range v.job.Env {
 		source, isDeclared := public[variable.Key]
+		_, isPinned := v.job.Runner.FeatureFlags[variable.Key]
 		switch {
+		case strings.HasPrefix(variable.Key, "FF_") && !isDeclared && !isPinned:
 		case variable.File && (isDeclared || variable.Public):
 			list = append(list, entry{key: variable.Key, value: v.job.FilePath(variable.Key)})
 		case variable.Public && !variable.Masked:
