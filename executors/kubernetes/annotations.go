@@ -67,16 +67,6 @@ func (p *jobPod) annotate(ctx context.Context) error {
 	return nil
 }
 
-// unannotate takes the running annotations off, since the pod may outlive its job.
-func (p *jobPod) unannotate(ctx context.Context) error {
-	if !p.annotated {
-		return nil
-	}
-	return p.call(ctx, p.stubbornly(), func(ctx context.Context) error {
-		return patchMetadata(ctx, p.api(), p.name, "annotations", p.state.Resting)
-	})
-}
-
 func patchMetadata(ctx context.Context, pods typedcorev1.PodInterface, name, field string, values map[string]*string) error {
 	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{field: values}})
 	if err != nil {

@@ -45,6 +45,8 @@ type Executor struct {
 	pace     pace
 	said     sync.Map
 	tasks    sync.WaitGroup
+	open     context.Context //nolint:containedctx // it ends at Close
+	close    func()
 
 	mu     sync.Mutex
 	runner *common.RunnerConfig
@@ -59,6 +61,7 @@ func New(opts Options) *Executor {
 		opts: opts, runner: opts.Runner, started: opts.Clock.Now(),
 		instance: strings.ToLower(rand.Text()[:12]), pods: map[string]*jobPod{},
 	}
+	e.open, e.close = context.WithCancel(context.Background())
 	e.watches.trouble = e.fitness.doubt
 	e.zeroCounters()
 	return e
@@ -81,8 +84,9 @@ func (e *Executor) Reconfigure(runner *common.RunnerConfig) {
 	e.fitness.doubt()
 }
 
-// Close frees the Executor's watches. Call it after its last job.
+// Close removes the pods that wait for a lull, and frees the Executor's watches. Call it after its last job.
 func (e *Executor) Close() {
+	e.close()
 	e.tasks.Wait()
 	e.mu.Lock()
 	defer e.mu.Unlock()

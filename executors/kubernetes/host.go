@@ -171,14 +171,31 @@ func (h *Host) Explain(ctx context.Context, events bool) {
 	}
 }
 
-// Release removes all that the job has in the cluster. It may follow a failed Start.
+// Release removes all that the job has in the cluster, perhaps a moment after it has returned. It may
+// follow a failed Start. If ctx has ended, the job may still be running, and is removed at once.
 func (h *Host) Release(ctx context.Context) {
-	if h.pod != nil {
-		h.pod.remove(ctx)
+	remove := func() {
+		if h.pod != nil {
+			h.pod.remove(ctx)
+		}
+		if h.ownNamespace {
+			h.removeNamespace(ctx)
+		}
 	}
-	if h.ownNamespace {
-		h.removeNamespace(ctx)
+	if ctx.Err() != nil || h.pod == nil || !h.pod.isCommitted() || h.Fault() != nil {
+		remove()
+		return
 	}
+	node := h.pod.tracker.pod().Spec.NodeName
+	if !h.trafficOn(node).isBusy(false) {
+		remove()
+		return
+	}
+	h.tasks.Go(func() {
+		h.pod.unprotect(ctx)
+		h.pod.awaitLull(node)
+		remove()
+	})
 }
 
 // Leave lets go of the job and leaves its pod to another manager.

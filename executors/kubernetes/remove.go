@@ -19,12 +19,11 @@ const exitPatience = 500 * time.Millisecond
 // with it. It goes on after ctx has ended.
 func (p *jobPod) remove(ctx context.Context) {
 	defer p.leave()
-	k := &p.job.Runner.Kubernetes
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), k.GetCleanupResourcesTimeout())
+	p.unprotect(ctx)
+	ctx, cancel := p.cleanupContext(ctx)
 	defer cancel()
-	p.lose(errLeft)
-	p.complain("take the running annotations off pod "+p.key(), p.unannotate(ctx))
 
+	k := &p.job.Runner.Kubernetes
 	options := metav1.DeleteOptions{GracePeriodSeconds: gracePeriod(k, false)}
 	if p.tracker != nil {
 		pod := p.tracker.pod()
@@ -49,6 +48,25 @@ func (p *jobPod) remove(ctx context.Context) {
 	}
 }
 
+// unprotect stops watching over the pod and takes the running annotations off, since the pod may
+// outlive its job.
+func (p *jobPod) unprotect(ctx context.Context) {
+	p.lose(errLeft)
+	if !p.annotated {
+		return
+	}
+	p.annotated = false
+	ctx, cancel := p.cleanupContext(ctx)
+	defer cancel()
+	p.complain("take the running annotations off pod "+p.key(), p.call(ctx, p.stubbornly(), func(ctx context.Context) error {
+		return patchMetadata(ctx, p.api(), p.name, "annotations", p.state.Resting)
+	}))
+}
+
+func (h *Host) cleanupContext(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), h.job.Runner.Kubernetes.GetCleanupResourcesTimeout())
+}
+
 func (p *jobPod) awaitExit() {
 	select {
 	case <-p.link.Done():
@@ -66,7 +84,7 @@ func gracePeriod(k *common.KubernetesConfig, hooked bool) *int64 {
 }
 
 func (h *Host) removeNamespace(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), h.job.Runner.Kubernetes.GetCleanupResourcesTimeout())
+	ctx, cancel := h.cleanupContext(ctx)
 	defer cancel()
 	h.complain("delete namespace "+h.namespace, h.call(ctx, h.stubbornly(), func(ctx context.Context) error {
 		return h.conn.Core.Namespaces().Delete(ctx, h.namespace, metav1.DeleteOptions{}) // RBAC: delete namespaces

@@ -29,9 +29,10 @@ func waitLimit(k *common.KubernetesConfig) (limit time.Duration, setting string)
 	return k.GetPollTimeout(), "poll_timeout"
 }
 
-// startup is where a pod's start-up time went. jobPod.mu guards reason and cold.
+// startup is where a pod's start-up time went. jobPod.mu guards node, reason and cold.
 type startup struct {
 	began, placed, running time.Time
+	node                   string
 	inherited              bool
 	cold                   bool   // no node had room, not even in a pause pod's place
 	reason                 string // what the job waits for, as last told to its log
@@ -115,7 +116,9 @@ func (p *jobPod) awaitNode(ctx context.Context) error {
 			p.sayOnce(noWatch)
 		}
 		if pod.Spec.NodeName != "" {
-			p.startup.placed = p.opts.Clock.Now()
+			p.mu.Lock()
+			p.startup.node, p.startup.placed = pod.Spec.NodeName, p.opts.Clock.Now()
+			p.mu.Unlock()
 			p.placed()
 			p.waitsFor("", false)
 			return nil

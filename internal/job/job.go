@@ -176,7 +176,7 @@ func (r *run) complete(outer context.Context, work func(context.Context) error) 
 		r.Log.WithError(err).Error("The job's result could not be delivered to GitLab")
 	}
 	if r.host != nil {
-		r.host.Release(ours)
+		r.host.Release(working)
 	}
 	return Result{Failure: failure}
 }
