@@ -68,11 +68,11 @@ func TestPoolChangesInPlaceAndIsPutBack(t *testing.T) {
 	w.Until("the reload is done", func() bool { return runner.Metric("gitlab_runner_concurrent") == 9 })
 	w.Kubectl("scale", "deployment", before.Name, "--replicas=4")
 	w.Until("the size is put back", func() bool { return *poolDeployments(t, w)[0].Spec.Replicas == 3 })
+	// Which of the four pods goes is the ReplicaSet's choice. None is of a new template.
 	kept := map[types.UID]bool{}
-	for _, pod := range pods {
+	for _, pod := range w.AwaitPausePods(3, poolLabelled("pod-template-hash", pods[0].Labels["pod-template-hash"])) {
 		kept[pod.UID] = true
 	}
-	w.AwaitPausePods(3, func(pod corev1.Pod) bool { return kept[pod.UID] })
 
 	report, status := runner.CLI("pool")
 	assert.Zero(t, status)
