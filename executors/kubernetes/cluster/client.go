@@ -4,6 +4,8 @@ package cluster
 import (
 	"errors"
 	"fmt"
+	"os"
+	"sync"
 	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/runtime"
@@ -49,8 +51,19 @@ func (c *Client) WithToken(token string) (*Client, error) {
 	return New(withToken(c.Config, token))
 }
 
+// quickenPings has a connection that has gone silent dropped after 20 s rather than 45. Until then every
+// call waits on it. client-go takes these two times only from the environment.
+var quickenPings = sync.OnceFunc(func() {
+	for _, name := range []string{"HTTP2_READ_IDLE_TIMEOUT_SECONDS", "HTTP2_PING_TIMEOUT_SECONDS"} {
+		if os.Getenv(name) == "" {
+			_ = os.Setenv(name, "10") // the name is valid
+		}
+	}
+})
+
 // New prepares a client from config, which it does not change.
 func New(config *rest.Config) (*Client, error) {
+	quickenPings()
 	config = rest.CopyConfig(config)
 	config.UserAgent = version.Name + "/" + version.Version
 	config.ContentType = runtime.ContentTypeProtobuf
