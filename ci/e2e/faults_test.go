@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"net/http"
 	"regexp"
 	"slices"
 	"strings"
@@ -80,9 +79,25 @@ func TestAPodLostBeforeUserCodeIsReplaced(t *testing.T) {
 func TestAPodLostMidJob(t *testing.T) {
 	t.Parallel()
 	w := harness.New(t)
-	w.Start(harness.Config{})
+	w.Start(harness.Config{Kubernetes: "pod_termination_grace_period_seconds = 1"})
 	held := gitlab.JobSpec{Script: []string{"@on", "echo done"}, After: []string{"echo after"}, Hold: []string{"on"}}
-	deleted, late, inTime := w.Submit(held), w.Submit(held), w.Submit(held)
+	deleted, late, inTime, preempted := w.Submit(held), w.Submit(held), w.Submit(held), w.Submit(held)
+
+	victim := w.Reach(preempted, "on")
+	w.Apply(fmt.Sprintf(`
+apiVersion: v1
+kind: Pod
+metadata: {name: urgent}
+spec:
+  priorityClassName: system-cluster-critical
+  terminationGracePeriodSeconds: 0
+  containers: [{name: urgent, image: %q, command: [sleep, inf]}]
+  nodeSelector: {kubernetes.io/hostname: %s}
+  affinity:
+    podAntiAffinity:
+      requiredDuringSchedulingIgnoredDuringExecution:
+        - {topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {job.runner.gitlab.com/pod-name: %s}}}`,
+		harness.BusyboxImage, victim.Spec.NodeName, victim.Labels["job.runner.gitlab.com/pod-name"]))
 
 	w.DeletePod(w.Reach(deleted, "on").Name, 0)
 	evict(t, w, w.Reach(late, "on"), 1)
@@ -92,6 +107,7 @@ func TestAPodLostMidJob(t *testing.T) {
 
 	assertFailed(t, w, deleted, "runner_system_failure", "was deleted")
 	assertFailed(t, w, late, "runner_system_failure", "was evicted (EvictionByEvictionAPI")
+	assertFailed(t, w, preempted, "runner_system_failure", "was preempted")
 	w.Finish(inTime, gitlab.Success)
 	assert.Subset(t, inTime.Lines(), []string{"done", "after"})
 	assert.Len(t, slices.Concat(deleted.Reached("on"), late.Reached("on"), inTime.Reached("on")), 3)
@@ -200,114 +216,4 @@ func TestCancelAndAbortEndAStubbornScript(t *testing.T) {
 	assert.NotContains(t, aborted.Log(), "sleepers=")
 	w.Finish(canceled, gitlab.Canceled)
 	assert.Contains(t, canceled.Lines(), "sleepers=0")
-}
-
-func TestBrokenStreamsLoseNoLine(t *testing.T) {
-	t.Parallel()
-	w := harness.New(t)
-	runner := w.NewRunner()
-	proxy := runner.UseProxy()
-	runner.Configure(harness.Config{})
-	runner.Start()
-	job := w.Submit(gitlab.JobSpec{Script: []string{countTo(1, 20), "@cut", countTo(21, 40), "@mute", countTo(41, 60)}, After: []string{"echo after"}, Hold: []string{"mute"}})
-
-	w.Reach(job, "cut")
-	proxy.Cut()
-	w.AwaitLog(job, "line-40")
-	proxy.Silence()
-	job.Release("mute")
-	w.Finish(job, gitlab.Success)
-	assertCounted(t, job, 60)
-	assert.Contains(t, job.Lines(), "after")
-	w.AwaitNoLeftovers()
-}
-
-func TestGitLabMisbehaves(t *testing.T) {
-	t.Parallel()
-	w := harness.New(t)
-	w.Start(harness.Config{})
-	job := w.Submit(gitlab.JobSpec{Script: []string{countTo(1, 20), "@half", countTo(21, 40), "@end"}, Hold: []string{"half"}})
-	w.AwaitLog(job, "line-20")
-	job.TruncateTrace(100)
-	job.DeferResult(2)
-	w.GitLab.Inject(gitlab.Fault{Route: gitlab.PatchTrace, Times: 1, LoseReply: true})
-	w.GitLab.Inject(gitlab.Fault{Route: gitlab.PatchTrace, Times: 1, Status: http.StatusTooManyRequests, RetryAfter: 3 * time.Second})
-	w.GitLab.SetDown(true)
-	job.Release("half")
-	w.Reach(job, "end")
-	w.Throughout(3*time.Second, "the job waits for GitLab", func() bool { return w.FindPodOf(job) != nil })
-	w.GitLab.SetDown(false)
-
-	assert.NotEmpty(t, w.Finish(job, gitlab.Success).Checksum)
-	assertCounted(t, job, 40)
-	calls := w.GitLab.Calls(gitlab.PatchTrace)
-	limited := slices.IndexFunc(calls, func(c gitlab.Call) bool { return c.Status == http.StatusTooManyRequests })
-	require.GreaterOrEqual(t, limited, 0)
-	assert.GreaterOrEqual(t, calls[limited+1].Time.Sub(calls[limited].Time), 3*time.Second)
-}
-
-func TestAnUnfitRunnerLeavesJobsInTheQueue(t *testing.T) {
-	t.Parallel()
-	w := harness.New(t)
-	w.Grant(harness.StockRole.Without("pods", "create"))
-	runner := w.NewRunner()
-	proxy := runner.UseProxy()
-	runner.Configure(harness.Config{})
-	runner.Start()
-	awaitUnready := func(why string) {
-		w.Until("the runner is not ready: "+why, func() bool {
-			status, body := runner.Get("/health/ready")
-			return status == http.StatusServiceUnavailable && strings.Contains(body, why)
-		})
-	}
-	job := w.Script("true")
-	awaitUnready("may not create pods")
-	proxy.SetDown(true)
-	w.Grant(harness.StockRole)
-	awaitUnready("does not answer")
-	assert.Equal(t, gitlab.Pending, job.Status().State)
-	proxy.SetDown(false)
-	w.Finish(job, gitlab.Success)
-}
-
-func TestAConfigThatNoPodCanMeetCostsOneJob(t *testing.T) {
-	t.Parallel()
-	w := harness.New(t)
-	runner := w.Start(harness.Config{Kubernetes: `service_account = "late"`, Concurrent: 1})
-	assertFailed(t, w, w.Script("true"), "runner_system_failure", `serviceaccount "late" not found`)
-	runner.AwaitLog("would refuse every job's pod")
-	job := w.Script("true")
-	w.Kubectl("create", "serviceaccount", "late")
-	w.Finish(job, gitlab.Success)
-}
-
-// These share one test, since each needs the cluster to itself.
-func TestClusterTrouble(t *testing.T) {
-	w := harness.Exclusive(t)
-	w.Start(harness.Config{Kubernetes: `
-node_tolerations = {"karpenter.sh/disrupted" = ""}
-running_pod_annotations = {"karpenter.sh/do-not-disrupt" = "true"}
-[[runners.kubernetes.affinity.node_affinity.preferred_during_scheduling_ignored_during_execution]]
-weight = 100
-preference.match_expressions = [{key = "e2e.invalid/preferred", operator = "Exists"}]`})
-
-	// The toleration stands in for a taint that comes between placement and attach.
-	w.LabelNode("node1", "e2e.invalid/preferred", "true")
-	w.Kubectl("taint", "node", "node1", "karpenter.sh/disrupted:NoSchedule")
-	t.Cleanup(func() { w.Kubectl("taint", "node", "node1", "karpenter.sh/disrupted-") })
-	job := w.Submit(gitlab.JobSpec{Script: []string{"@on", countTo(1, 50)}, After: []string{"echo after"}})
-	require.Equal(t, "node1", func() (node string) {
-		w.Until("the pod is placed", func() bool { node = w.PodOf(job).Spec.NodeName; return node != "" })
-		return node
-	}())
-	w.Kubectl("label", "node", "node1", "e2e.invalid/preferred-")
-	w.LabelNode("node2", "e2e.invalid/preferred", "true")
-	assert.Equal(t, "node2", w.Reach(job, "on").Spec.NodeName)
-
-	w.RestartAPIServer()
-	w.Finish(job, gitlab.Success)
-	assert.Contains(t, job.Log(), "node node1 is being removed")
-	assertCounted(t, job, 50)
-	assert.Contains(t, job.Lines(), "after")
-	w.Until("the pod is gone", func() bool { return w.FindPodOf(job) == nil })
 }

@@ -57,3 +57,38 @@ func TestAWaitEnds(t *testing.T) {
 	assertFailed(t, w, patient, "runner_system_failure", "timed out waiting for pod to start after poll_timeout (25s): the scheduler says")
 	w.AwaitNoLeftovers()
 }
+
+func TestAFinishedPodGivesWayToABurstButNotForLong(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	w.Start(harness.Config{Concurrent: 6, Kubernetes: `
+node_selector = {"kubernetes.io/hostname" = "node1"}
+running_pod_annotations = {"karpenter.sh/do-not-disrupt" = "true"}`})
+	done := w.Submit(gitlab.JobSpec{Script: []string{"@on"}, Hold: []string{"on"}})
+	name := w.Reach(done, "on").Name
+
+	w.GitLab.Inject(gitlab.Fault{Route: gitlab.Git, Delay: 5 * time.Minute})
+	var cloning []*gitlab.Job
+	for range 5 {
+		cloning = append(cloning, w.Script("true"))
+	}
+	for _, job := range cloning {
+		w.AwaitLog(job, "Getting source")
+	}
+	done.Release("on")
+	finished := w.Finish(done, gitlab.Success).FinishedAt
+	w.Until("the pod is gone", func() bool { return w.Pod(name) == nil })
+
+	var unpinned, deleted time.Time
+	for _, event := range w.PodEvents() {
+		switch pod := event.Pod; {
+		case pod.Name != name || event.Time.Before(finished):
+		case pod.DeletionTimestamp != nil && deleted.IsZero():
+			deleted = event.Time
+		case pod.Annotations["karpenter.sh/do-not-disrupt"] == "" && unpinned.IsZero():
+			unpinned = event.Time
+		}
+	}
+	assert.True(t, !unpinned.IsZero() && unpinned.Before(deleted), "the annotation does not wait")
+	assert.Greater(t, deleted.Sub(finished), 9*time.Second)
+}
