@@ -31,6 +31,8 @@ config: |
       image = "alpine:3.22"
       helper_image = "{{ .Values.image }}"
       image_pull_secrets = {{ toJson .Values.imagePullSecrets }}
+      # A job may wait for a new node.
+      poll_timeout = 600
 
 rbac:
   create: true

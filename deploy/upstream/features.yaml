@@ -16,6 +16,8 @@ runners:
         helper_image = "{{ .Values.image.registry }}/{{ .Values.image.image }}:{{ .Values.image.tag }}"
         cpu_request = "100m"
         memory_request = "128Mi"
+        # A job may wait for a new node.
+        poll_timeout = 600
 
         [runners.kubernetes.running_pod_annotations]
           "karpenter.sh/do-not-disrupt" = "true"
