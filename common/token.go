@@ -1,6 +1,9 @@
 package common
 
-import "regexp"
+import (
+	"regexp"
+	"strings"
+)
 
 // tokenPrefix matches the part of a token that only tells its kind.
 var tokenPrefix = regexp.MustCompile(`^(?:glrt-(?:t[1-3]_)?|t[1-3]_|glrtr-)?(?:glcbt-)?(?:GR[[:xdigit:]]{7})?`)
@@ -20,3 +23,6 @@ func ShortenToken(token string) string {
 	}
 	return oddEnd.ReplaceAllString(body[:length], "r")
 }
+
+// IsAuthenticationToken reports whether a token belongs to a runner that was created in GitLab's UI or API.
+func IsAuthenticationToken(token string) bool { return strings.HasPrefix(token, "glrt-") }

@@ -7,15 +7,16 @@ import (
 	"fmt"
 	"net/url"
 	"strings"
-	"time"
 
+	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/helpers/internal/web"
+	"github.com/gitlabrunner/gitlab-runner/internal/gitlabhttp"
 )
 
 // The time that a transfer may take, and GitLab to answer one, unless the command says otherwise.
-const (
-	DefaultTimeout       = time.Hour
-	DefaultHeaderTimeout = 10 * time.Minute
+var (
+	DefaultTimeout       = common.ArtifactConfig{}.GetUploadTimeout()
+	DefaultHeaderTimeout = common.ArtifactConfig{}.GetResponseHeaderTimeout()
 )
 
 const (
@@ -39,8 +40,8 @@ func (j Job) endpoint() (*url.URL, error) {
 	if j.ID <= 0 {
 		return nil, errors.New("the job's ID is missing: give --id or CI_JOB_ID")
 	}
-	base, err := url.Parse(strings.TrimSuffix(strings.TrimRight(j.URL, "/"), "/ci"))
-	if err != nil || base.Host == "" || (base.Scheme != "http" && base.Scheme != "https") {
+	base, ok := gitlabhttp.BaseURL(j.URL)
+	if !ok {
 		return nil, errors.New("GitLab's address is missing or not http(s): give --url or CI_SERVER_URL")
 	}
 	return base.JoinPath(fmt.Sprintf("%s%d/artifacts", jobsPath, j.ID)), nil

@@ -12,9 +12,9 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 	"github.com/sirupsen/logrus"
-	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/internal/period"
 )
 
@@ -84,19 +84,8 @@ func oneOf(text string, choices []string) (string, error) {
 	return "", fmt.Errorf("%q is not one of %s", text, strings.Join(choices, ", "))
 }
 
-// hugeExponent matches quantities such as 1e999999999, which take minutes to compare.
-var hugeExponent = regexp.MustCompile(`[eE][-+]?\d{3}`)
-
-func parseQuantity(text string) (resource.Quantity, bool) {
-	if len(text) > 64 || hugeExponent.MatchString(text) {
-		return resource.Quantity{}, false
-	}
-	quantity, err := resource.ParseQuantity(text)
-	return quantity, err == nil && quantity.Sign() >= 0
-}
-
 func checkQuantity(text string) error {
-	if _, ok := parseQuantity(text); !ok {
+	if _, ok := common.ParseQuantity(text); !ok {
 		return fmt.Errorf(`%q is not a quantity; try "2" or "500m" for CPU, "512Mi" or "2Gi" for bytes`, text)
 	}
 	return nil

@@ -91,8 +91,8 @@ func (r *report) checkRequests(at string, k *common.KubernetesConfig) {
 			continue
 		}
 		limit := settings.child(resource + "_limit")
-		low, hasLow := parseQuantity(valueOf(request))
-		high, hasHigh := parseQuantity(valueOf(limit))
+		low, hasLow := common.ParseQuantity(valueOf(request))
+		high, hasHigh := common.ParseQuantity(valueOf(limit))
 		if hasLow && hasHigh && low.Cmp(high) > 0 {
 			r.warn(JoinKey(at, request.key), "%s is above %s (%s); Kubernetes refuses such a pod", &low, limit.key, &high)
 		}

@@ -20,6 +20,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/internal/gitlabhttp"
 	"github.com/gitlabrunner/gitlab-runner/internal/version"
 )
 
@@ -86,13 +87,13 @@ func New(runner *common.RunnerConfig, systemID string, opts Options) (*Client, e
 }
 
 func apiURL(configured string) (*url.URL, error) {
-	base, err := url.Parse(strings.TrimSpace(configured))
-	if err != nil || base.Host == "" || (base.Scheme != "http" && base.Scheme != "https") {
+	base, ok := gitlabhttp.BaseURL(configured)
+	if !ok {
 		// The value is not quoted: it may hold a password, or be a token put in the wrong key.
 		return nil, errors.New("url: not an http or https address, such as https://gitlab.com")
 	}
-	path := strings.TrimSuffix(strings.TrimRight(base.Path, "/"), "/ci") + "/api/v4/"
-	return &url.URL{Scheme: base.Scheme, User: base.User, Host: base.Host, Path: path}, nil
+	base.Path += "/api/v4/"
+	return base, nil
 }
 
 // checkRedirect refuses to carry a token to another server, or to turn a write into a GET.

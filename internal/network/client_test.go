@@ -17,6 +17,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/internal/gitlabhttp"
 )
 
 const (
@@ -140,7 +141,7 @@ func TestRetries(t *testing.T) {
 			answers: []canned{{503, "", []string{"RateLimit-ResetTime", "Mon, 02 Jan 2006 10:00:00 GMT", "Retry-After", "2"}}, ok},
 			waits:   []time.Duration{2 * time.Second},
 		},
-		"caps an absurd wait": {answers: []canned{{429, "", []string{"Retry-After", "9223372036854775807"}}, ok}, waits: []time.Duration{maxServerWait}},
+		"caps an absurd wait": {answers: []canned{{429, "", []string{"Retry-After", "9223372036854775807"}}, ok}, waits: []time.Duration{gitlabhttp.MaxWait}},
 		"doubles its wait, and gives up": {
 			answers: []canned{{status: 502, body: "<html>"}},
 			waits:   []time.Duration{100 * time.Millisecond, 200 * time.Millisecond, 400 * time.Millisecond, 800 * time.Millisecond},

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/gitlabrunner/gitlab-runner/internal/gitlabhttp"
 )
 
 const maxMessage = 500
@@ -44,7 +46,7 @@ func (c *Client) unexpected(r call, got answer) error {
 	if len(message) > maxMessage {
 		message = strings.ToValidUTF8(message[:maxMessage], "") + "..."
 	}
-	return &StatusError{Status: got.status, Message: message, RetryAfter: retryAfter(got.header, c.clock.Now())}
+	return &StatusError{Status: got.status, Message: message, RetryAfter: gitlabhttp.RetryAfter(got.header, c.clock.Now())}
 }
 
 // explanation reads GitLab's error body, whose message is a text or a list of faults by field. Any other

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gitlabrunner/gitlab-runner/internal/gitlabhttp"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 )
 
@@ -135,12 +136,12 @@ func (c *Client) reply(got answer, err error) (Reply, error) {
 	reply := Reply{
 		Status:    got.status,
 		JobStatus: got.header.Get("Job-Status"),
-		Interval:  seconds(got.header.Get("X-Gitlab-Trace-Update-Interval")),
+		Interval:  gitlabhttp.Seconds(got.header.Get("X-Gitlab-Trace-Update-Interval")),
 		TraceSize: traceSize(got.header.Get("Range")),
 	}
 	// GitLab also tells of its rate limit on answers that are within it.
 	if transient(got.status) {
-		reply.RetryAfter = retryAfter(got.header, c.clock.Now())
+		reply.RetryAfter = gitlabhttp.RetryAfter(got.header, c.clock.Now())
 	}
 	return reply, nil
 }

@@ -7,8 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"strings"
 	"time"
+
+	"github.com/gitlabrunner/gitlab-runner/common"
 )
 
 const runnerTokenHeader = "Runner-Token"
@@ -66,7 +67,7 @@ func (c *Client) Register(ctx context.Context, registrationToken string, setting
 // Unregister removes this manager from a runner that was made in GitLab's UI, and any other runner whole.
 func (c *Client) Unregister(ctx context.Context) error {
 	path, body := "runners", runnerBody{Token: c.runner.Token}
-	if strings.HasPrefix(body.Token, "glrt-") {
+	if common.IsAuthenticationToken(body.Token) {
 		path, body.SystemID = "runners/managers", c.systemID
 	}
 	_, err := c.expect(ctx, runnerCall("unregister", http.MethodDelete, path, body), http.StatusNoContent)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
@@ -75,10 +74,6 @@ func (s *script) uploadTimeouts() []string {
 // provenance are the flags that have the helper add an SLSA statement to an archive.
 func (s *script) provenance() []string {
 	job := s.Job
-	repository := ""
-	if address := job.RepoURL(); address != nil {
-		repository = strings.TrimSuffix(address.String(), ".git")
-	}
 	keys := make([]string, len(job.Variables))
 	for i, variable := range job.Variables {
 		keys[i] = variable.Key
@@ -86,7 +81,7 @@ func (s *script) provenance() []string {
 	return slices.Concat([]string{"--generate-artifacts-metadata"},
 		each("--runner-id", job.Get("CI_RUNNER_ID")), each("--runner-name", job.Runner.Name),
 		each("--executor-name", job.Runner.Executor), each("--job-name", job.Info.Name),
-		each("--repo-url", repository), each("--repo-digest", job.Git.SHA),
+		each("--repo-url", job.ProjectURL()), each("--repo-digest", job.Git.SHA),
 		each("--started-at", s.Started.Format(time.RFC3339)),
 		each("--ended-at", cmp.Or(s.Now, time.Now()).Format(time.RFC3339)),
 		each("--schema-version", job.Get("SLSA_PROVENANCE_SCHEMA_VERSION")),

@@ -2,7 +2,6 @@ package podspec
 
 import (
 	"maps"
-	"regexp"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,9 +22,6 @@ type sizing struct {
 }
 
 var resourceNames = [...]corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourceEphemeralStorage}
-
-// saneQuantity rules out long numbers and exponents, on which comparing two quantities takes minutes.
-var saneQuantity = regexp.MustCompile(`^\+?[0-9.]{1,24}([a-zA-Z]{0,2}|[eE][-+]?[0-9]{1,2})$`)
 
 func buildSizing(k *common.KubernetesConfig) sizing {
 	return sizing{"", [...]amount{
@@ -117,15 +113,13 @@ func (b *builder) quantity(setting string, a amount, own spec.Variables) (resour
 }
 
 func (b *builder) quantityOverwrite(key, asked, setting, most string) resource.Quantity {
-	if !saneQuantity.MatchString(asked) {
+	quantity, ok := common.ParseQuantity(asked)
+	if !ok {
 		b.refuse(`%s is %.200q, which is not a quantity such as "2", "500m" or "1Gi"`, key, asked)
 		return resource.Quantity{}
 	}
 	guard := setting + "_overwrite_max_allowed"
-	quantity, err := resource.ParseQuantity(asked)
 	switch {
-	case err != nil:
-		b.refuse(`%s is %q, which is not a quantity such as "2", "500m" or "1Gi"`, key, asked)
 	case quantity.Cmp(b.configuredQuantity(guard, most)) > 0:
 		b.refuse("%s is %s, which is more than this runner's %s of %s", key, asked, guard, most)
 	case quantity.IsZero() && strings.HasSuffix(setting, "_limit"):

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"io/fs"
 	"net/http"
-	"strconv"
 	"time"
 
 	"github.com/gitlabrunner/gitlab-runner/helpers/internal/console"
+	"github.com/gitlabrunner/gitlab-runner/internal/gitlabhttp"
 )
 
 const (
@@ -80,20 +80,8 @@ func (r Retry) next(attempt int, err error, now time.Time) (time.Duration, bool)
 			return 0, false
 		}
 	}
-	if asked := serverWait(status.Header, now); asked > 0 {
+	if asked := gitlabhttp.RetryAfter(status.Header, now).Round(time.Second); asked > 0 {
 		wait = min(asked, longestServerWait)
 	}
 	return wait, attempt < retries
-}
-
-func serverWait(header http.Header, now time.Time) time.Duration {
-	if seconds, err := strconv.ParseInt(header.Get("Retry-After"), 10, 32); err == nil {
-		return time.Duration(seconds) * time.Second
-	}
-	for _, name := range []string{"Retry-After", "RateLimit-ResetTime"} {
-		if at, err := http.ParseTime(header.Get(name)); err == nil {
-			return at.Sub(now).Round(time.Second)
-		}
-	}
-	return 0
 }
