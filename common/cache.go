@@ -2,6 +2,8 @@ package common
 
 import (
 	"cmp"
+	"net/url"
+	"strings"
 
 	"k8s.io/utils/ptr"
 )
@@ -60,6 +62,43 @@ type CacheAzureConfig struct {
 	AccountKey    string `toml:"AccountKey" help:"Key of the account; else the workload identity."`
 	ContainerName string `toml:"ContainerName" help:"Container that holds the caches."`
 	StorageDomain string `toml:"StorageDomain" help:"Domain of the storage endpoints."`
+}
+
+// Endpoint returns ServerAddress as a URL, or nil when it is unset. ok is false when it is no address.
+func (s *CacheS3Config) Endpoint() (endpoint *url.URL, ok bool) {
+	address := s.ServerAddress
+	switch {
+	case address == "":
+		return nil, true
+	case strings.Contains(address, "://"):
+	case s.Insecure:
+		address = "http://" + address
+	default:
+		address = "https://" + address
+	}
+	endpoint, err := url.Parse(strings.TrimRight(address, "/"))
+	defaultPorts := map[string]string{"http": ":80", "https": ":443"}
+	if err != nil || endpoint.Host == "" || defaultPorts[endpoint.Scheme] == "" {
+		return nil, false
+	}
+	// Proxies drop a default port from the Host header, which is signed.
+	endpoint.Host = strings.TrimSuffix(endpoint.Host, defaultPorts[endpoint.Scheme])
+	return endpoint, true
+}
+
+// Encryption returns ServerSideEncryption as S3's API spells it. ok is false when it names no method.
+func (s *CacheS3Config) Encryption() (method string, ok bool) {
+	switch strings.ToUpper(s.ServerSideEncryption) {
+	case "":
+		return "", true
+	case "S3", "AES256":
+		return "AES256", true
+	case "KMS", "AWS:KMS":
+		return "aws:kms", true
+	case "DSSE-KMS", "AWS:KMS:DSSE":
+		return "aws:kms:dsse", true
+	}
+	return "", false
 }
 
 // GetDualStack reports whether AWS's dual-stack endpoints are used.

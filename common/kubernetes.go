@@ -127,7 +127,7 @@ type KubernetesConfig struct {
 
 	ResourceAvailabilityCheckMaxAttempts int `toml:"resource_availability_check_max_attempts" check:"any" help:"Looks for the service account and pull secrets; 0 is none."`
 
-	RetryLimit      int            `toml:"retry_limit" env:"KUBERNETES_REQUEST_RETRY_LIMIT" check:"any" help:"Tries of an API call that meets a network fault."`
+	RetryLimit      int            `toml:"retry_limit" env:"KUBERNETES_REQUEST_RETRY_LIMIT" check:"any" help:"Tries of an API call that a job can do without; one that it needs is retried until its deadline."`
 	RetryBackoffMax int            `toml:"retry_backoff_max" env:"KUBERNETES_REQUEST_RETRY_BACKOFF_MAX" check:"any" help:"Longest wait between tries, in ms."`
 	RetryLimits     map[string]int `toml:"retry_limits" help:"Tries for further errors, by a part of their text."`
 

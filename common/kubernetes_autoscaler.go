@@ -23,7 +23,7 @@ type KubernetesAutoscalerConfig struct {
 
 // AutoscalerPolicyConfig sizes the pool during some periods. The last policy that matches is in force.
 type AutoscalerPolicyConfig struct {
-	Periods          []string      `toml:"periods" check:"period" help:"Cron periods in which the policy holds."`
+	Periods          []string      `toml:"periods" check:"period" help:"Cron periods in which the policy holds; with none it always does."`
 	Timezone         string        `toml:"timezone" check:"timezone" help:"Time zone of the periods; else the local one."`
 	IdleCount        int           `toml:"idle_count" help:"Pause pods to keep, however few jobs run."`
 	IdleTime         time.Duration `toml:"idle_time" help:"How long the pool keeps its size after demand falls."`
@@ -43,12 +43,4 @@ func (a *KubernetesAutoscalerConfig) GetPausePodImage() string {
 // GetPausePodPriorityClassName returns the priority class of pause pods.
 func (a *KubernetesAutoscalerConfig) GetPausePodPriorityClassName() string {
 	return cmp.Or(a.PausePodPriorityClassName, DefaultPausePodPriorityClassName)
-}
-
-// GetPeriods returns the policy's periods. A policy that names none holds always.
-func (p AutoscalerPolicyConfig) GetPeriods() []string {
-	if len(p.Periods) == 0 {
-		return []string{"* * * * *"}
-	}
-	return p.Periods
 }

@@ -12,7 +12,7 @@ const ExecutorKubernetes = "kubernetes"
 
 // RunnerConfig is one [[runners]] entry.
 type RunnerConfig struct {
-	Name     string `toml:"name" help:"Name in logs, metrics and pod labels; register starts from the host name."`
+	Name     string `toml:"name" help:"Name in logs, metrics and pod labels; register falls back on the host name."`
 	URL      string `toml:"url" env:"CI_SERVER_URL" help:"Address of the GitLab instance. $VARIABLES of the process are expanded."`
 	Token    string `toml:"token" env:"CI_SERVER_TOKEN" help:"Authentication token of the runner. $VARIABLES of the process are expanded."`
 	Executor string `toml:"executor" help:"Must be kubernetes; other entries are skipped with a warning."`
@@ -34,7 +34,7 @@ type RunnerConfig struct {
 	UnhealthyRequestsLimit int            `toml:"unhealthy_requests_limit" help:"Refused job requests in a row after which the runner rests."`
 	UnhealthyInterval      *time.Duration `toml:"unhealthy_interval" env:"-" help:"How long an unhealthy runner rests."`
 
-	JobStatusFinalUpdateRetryLimit int `toml:"job_status_final_update_retry_limit" env:"RUNNER_job_status_final_update_retry_limit" help:"Tries to report a job's result to GitLab."`
+	JobStatusFinalUpdateRetryLimit int `toml:"job_status_final_update_retry_limit" env:"RUNNER_job_status_final_update_retry_limit" help:"How long a job's result waits for GitLab: as long as this many waits, doubling from 1 s."`
 
 	BuildsDir   string   `toml:"builds_dir" help:"Folder in the pod under which projects are checked out."`
 	CacheDir    string   `toml:"cache_dir" help:"Folder in the pod for local cache archives."`

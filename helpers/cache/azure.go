@@ -2,7 +2,6 @@ package cache
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -40,20 +39,13 @@ func newAzure(config common.CacheAzureConfig, clk clock.PassiveClock) (*azurePro
 		container: gocloud.AzureContainer{Account: config.AccountName, Domain: config.GetStorageDomain(), Name: config.ContainerName},
 		connect:   connectAzure, delegation: newLazy[delegationKey](), clock: clk,
 	}
-	var faults []error
-	if config.AccountName == "" {
-		faults = append(faults, errors.New("cache.azure.AccountName: missing"))
-	}
-	if config.ContainerName == "" {
-		faults = append(faults, errors.New("cache.azure.ContainerName: missing"))
-	}
 	if config.AccountKey != "" {
 		var err error
 		if p.accountKey, err = service.NewSharedKeyCredential(config.AccountName, strings.TrimSpace(config.AccountKey)); err != nil {
-			faults = append(faults, errors.New("cache.azure.AccountKey: not the base64 text that Azure gives"))
+			return nil, fmt.Errorf("cache.azure.AccountKey: %w", err)
 		}
 	}
-	return p, errors.Join(faults...)
+	return p, nil
 }
 
 func connectAzure(serviceURL string) (*service.Client, error) {

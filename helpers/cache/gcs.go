@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -31,18 +30,11 @@ type gcsProvider struct {
 	account   *lazy[serviceAccount]
 }
 
-func newGCS(config common.CacheGCSConfig, sizeLimit int64, clk clock.PassiveClock) (*gcsProvider, error) {
-	var faults []error
-	if config.BucketName == "" {
-		faults = append(faults, errors.New("cache.gcs.BucketName: missing"))
-	}
-	if config.PrivateKey != "" && config.AccessID == "" && config.CredentialsFile == "" {
-		faults = append(faults, errors.New("cache.gcs.AccessID: missing, and PrivateKey needs it"))
-	}
+func newGCS(config common.CacheGCSConfig, sizeLimit int64, clk clock.PassiveClock) *gcsProvider {
 	return &gcsProvider{
 		config: config, domain: cmp.Or(config.UniverseDomain, "googleapis.com"), sizeLimit: sizeLimit, clock: clk,
 		account: newLazy[serviceAccount](),
-	}, errors.Join(faults...)
+	}
 }
 
 func (p *gcsProvider) link(ctx context.Context, g grant) (spec.CacheLink, error) {

@@ -64,8 +64,7 @@ func signatureOf(t *testing.T, address string) []byte {
 func gcsWith(t *testing.T, config common.CacheGCSConfig) *gcsProvider {
 	t.Helper()
 	config.BucketName = "test-bucket"
-	provider, err := newGCS(config, 1000, clocktesting.NewFakePassiveClock(now))
-	require.NoError(t, err)
+	provider := newGCS(config, 1000, clocktesting.NewFakePassiveClock(now))
 	return provider
 }
 

@@ -52,51 +52,29 @@ type s3Session struct {
 	guessed   time.Time // when the region was guessed; zero if it is known
 }
 
-func newS3(config common.CacheS3Config, metrics *Metrics, clk clock.PassiveClock) (*s3Provider, error) {
-	bucket, bucketErr := s3Bucket(config)
-	staticKeys, keysErr := usesStaticKeys(config)
-	if err := errors.Join(bucketErr, keysErr); err != nil {
-		return nil, err
-	}
+func newS3(config common.CacheS3Config, metrics *Metrics, clk clock.PassiveClock) *s3Provider {
 	return &s3Provider{
-		config: config, bucket: bucket, staticKeys: staticKeys, clock: clk,
+		config: config, bucket: s3Bucket(config), staticKeys: usesStaticKeys(config), clock: clk,
 		session: newLazy[s3Session](),
 		roles:   newRoleSessions(config, metrics, clk),
-	}, nil
+	}
 }
 
-func usesStaticKeys(config common.CacheS3Config) (bool, error) {
-	hasKeys := config.AccessKey != "" && config.SecretKey != ""
-	switch strings.ToLower(config.AuthenticationType) {
-	case "":
-		return hasKeys && config.ServerAddress != "", nil
-	case "iam":
-		return false, nil
-	case "access-key":
-		if !hasKeys {
-			return false, errors.New(`cache.s3.AuthenticationType: "access-key" needs AccessKey and SecretKey`)
-		}
-		return true, nil
+func usesStaticKeys(config common.CacheS3Config) bool {
+	if config.AuthenticationType == "" {
+		return config.AccessKey != "" && config.SecretKey != "" && config.ServerAddress != ""
 	}
-	return false, fmt.Errorf(`cache.s3.AuthenticationType: %q is neither "iam" nor "access-key"`, config.AuthenticationType)
+	return strings.EqualFold(config.AuthenticationType, "access-key")
 }
 
-func s3Bucket(config common.CacheS3Config) (gocloud.S3Bucket, error) {
-	var nameErr error
-	if config.BucketName == "" {
-		nameErr = errors.New("cache.s3.BucketName: missing")
-	}
-	endpoint, endpointErr := s3Endpoint(config)
-	encryption, encryptionErr := s3Encryption(config.ServerSideEncryption)
-	if err := errors.Join(nameErr, endpointErr, encryptionErr); err != nil {
-		return gocloud.S3Bucket{}, err
-	}
-
+func s3Bucket(config common.CacheS3Config) gocloud.S3Bucket {
+	endpoint, _ := config.Endpoint()
+	encryption, _ := config.Encryption()
 	bucket := gocloud.S3Bucket{
-		Name: config.BucketName, Region: config.BucketLocation, Encryption: encryption,
+		Name: config.BucketName, Region: config.BucketLocation, Encryption: types.ServerSideEncryption(encryption),
 		PathStyle: ptr.Deref(config.PathStyle, needsPathStyle(endpoint, config.BucketName)),
 	}
-	if strings.HasPrefix(string(encryption), "aws:kms") {
+	if strings.HasPrefix(encryption, "aws:kms") {
 		bucket.KMSKey = config.ServerSideEncryptionKeyID
 	}
 	// The global AWS address means "AWS": the SDK must pick the regional one.
@@ -105,29 +83,7 @@ func s3Bucket(config common.CacheS3Config) (gocloud.S3Bucket, error) {
 	} else {
 		bucket.Endpoint = endpoint.String()
 	}
-	return bucket, nil
-}
-
-// s3Endpoint returns nil when no ServerAddress is set.
-func s3Endpoint(config common.CacheS3Config) (*url.URL, error) {
-	address := config.ServerAddress
-	switch {
-	case address == "":
-		return nil, nil // AWS needs no endpoint.
-	case strings.Contains(address, "://"):
-	case config.Insecure:
-		address = "http://" + address
-	default:
-		address = "https://" + address
-	}
-	endpoint, err := url.Parse(strings.TrimRight(address, "/"))
-	defaultPorts := map[string]string{"http": ":80", "https": ":443"}
-	if err != nil || endpoint.Host == "" || defaultPorts[endpoint.Scheme] == "" {
-		return nil, fmt.Errorf(`cache.s3.ServerAddress: %q is not an address; try "minio.example.com:9000"`, config.ServerAddress)
-	}
-	// Proxies drop a default port from the Host header, which is signed.
-	endpoint.Host = strings.TrimSuffix(endpoint.Host, defaultPorts[endpoint.Scheme])
-	return endpoint, nil
+	return bucket
 }
 
 // needsPathStyle is true unless the provider is known to serve buckets as subdomains.
@@ -143,20 +99,6 @@ func needsPathStyle(endpoint *url.URL, bucket string) bool {
 	isS3 := strings.HasPrefix(host, "s3") || strings.Contains(host, ".s3.")
 	subdomains := (onAWS && isS3) || host == "storage.googleapis.com" || strings.HasSuffix(host, ".aliyuncs.com")
 	return !subdomains
-}
-
-func s3Encryption(name string) (types.ServerSideEncryption, error) {
-	switch strings.ToUpper(name) {
-	case "":
-		return "", nil
-	case "S3", "AES256":
-		return types.ServerSideEncryptionAes256, nil
-	case "KMS", "AWS:KMS":
-		return types.ServerSideEncryptionAwsKms, nil
-	case "DSSE-KMS", "AWS:KMS:DSSE":
-		return types.ServerSideEncryptionAwsKmsDsse, nil
-	}
-	return "", fmt.Errorf("cache.s3.ServerSideEncryption: %q is none of S3, KMS and DSSE-KMS", name)
 }
 
 func (p *s3Provider) link(ctx context.Context, g grant) (spec.CacheLink, error) {

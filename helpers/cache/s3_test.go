@@ -35,8 +35,7 @@ func s3With(t *testing.T, edit func(*common.CacheS3Config)) (*s3Provider, *clock
 	t.Helper()
 	config, clock := minio(), clocktesting.NewFakePassiveClock(now)
 	edit(&config)
-	provider, err := newS3(config, NewMetrics(nil), clock)
-	require.NoError(t, err)
+	provider := newS3(config, NewMetrics(nil), clock)
 	return provider, clock
 }
 

@@ -48,8 +48,8 @@ type Store struct {
 	prefix   string
 }
 
-// NewStore checks the runner's cache settings and makes no network call. It returns nil when they name
-// no Type. metrics may be nil.
+// NewStore takes cache settings that the loader has checked, and makes no network call. It returns nil
+// when they name no Type. metrics may be nil.
 func NewStore(runner *common.RunnerConfig, metrics *Metrics) (*Store, error) {
 	config := runner.Cache
 	if config.Type == "" {
@@ -72,9 +72,9 @@ func NewStore(runner *common.RunnerConfig, metrics *Metrics) (*Store, error) {
 func newProvider(config common.CacheConfig, metrics *Metrics, clk clock.PassiveClock) (provider, error) {
 	switch strings.ToLower(config.Type) {
 	case "s3", "s3v2":
-		return newS3(config.S3, metrics, clk)
+		return newS3(config.S3, metrics, clk), nil
 	case "gcs", "gcsv2":
-		return newGCS(config.GCS, config.MaxUploadedArchiveSize, clk)
+		return newGCS(config.GCS, config.MaxUploadedArchiveSize, clk), nil
 	case "azure":
 		return newAzure(config.Azure, clk)
 	}

@@ -5,7 +5,6 @@ import (
 	"net/http/httptest"
 	"net/url"
 	"os"
-	"strings"
 	"testing"
 	"time"
 
@@ -77,25 +76,6 @@ func TestLinksLastAsLongAsTheJobAndS3Allow(t *testing.T) {
 
 func TestNoTypeIsNoStore(t *testing.T) {
 	assert.True(t, signerFor(t, common.CacheConfig{S3: minio()}, 600) == nil)
-}
-
-func TestFaultsNameTheirKeys(t *testing.T) {
-	tests := map[string]common.CacheConfig{
-		"cache.Type": {Type: "ftp"},
-		"cache.s3.BucketName cache.s3.ServerAddress cache.s3.ServerSideEncryption cache.s3.AuthenticationType": {
-			Type: "s3", S3: common.CacheS3Config{ServerAddress: "ftp://x", ServerSideEncryption: "rot13", AuthenticationType: "access-key"},
-		},
-		"cache.gcs.BucketName cache.gcs.AccessID":                                  {Type: "gcs", GCS: common.CacheGCSConfig{PrivateKey: "hush!"}},
-		"cache.azure.AccountName cache.azure.ContainerName cache.azure.AccountKey": {Type: "azure", Azure: common.CacheAzureConfig{AccountKey: "hush!"}},
-	}
-	for keys, config := range tests {
-		_, err := NewStore(&common.RunnerConfig{Cache: config}, nil)
-		require.Error(t, err)
-		for key := range strings.FieldsSeq(keys) {
-			assert.ErrorContains(t, err, key+":")
-		}
-		assert.NotContains(t, err.Error(), "hush")
-	}
 }
 
 func FuzzKeysStayInTheProject(f *testing.F) {

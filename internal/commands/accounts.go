@@ -13,9 +13,6 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/internal/network"
 )
 
-// isAuthenticationToken reports whether a token belongs to a runner that was created in GitLab's UI or API.
-func isAuthenticationToken(token string) bool { return strings.HasPrefix(token, "glrt-") }
-
 // accounts are the runners of a config file, for the commands that manage them in GitLab.
 type accounts struct {
 	app      *app

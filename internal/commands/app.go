@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"sync"
 
@@ -72,15 +73,33 @@ func (a *app) logError(err error) {
 	}
 }
 
+// servable returns the entries for Linux pods on Kubernetes, with or without a token.
+func servable(loaded *config.Loaded) []*common.RunnerConfig {
+	return slices.DeleteFunc(slices.Clone(loaded.All), func(runner *common.RunnerConfig) bool {
+		_, reason := config.WhySkipped(runner)
+		return reason != ""
+	})
+}
+
+// loadRunners returns a file's servable entries, or only the one with that name.
+func (a *app) loadRunners(path, name string) ([]*common.RunnerConfig, *common.Config, error) {
+	loaded, err := a.loadForReport(path)
+	if err != nil {
+		return nil, nil, err
+	}
+	if runners := servable(loaded); name == "" && len(runners) > 0 {
+		return runners, loaded.Config, nil
+	}
+	runner, err := a.selectRunner(loaded, name)
+	return []*common.RunnerConfig{runner}, loaded.Config, err
+}
+
 // selectRunner returns the Kubernetes entry with that name or, without a name, the only one.
 // It may have no token, as in a template.
 func (a *app) selectRunner(loaded *config.Loaded, name string) (*common.RunnerConfig, error) {
 	var matches []*common.RunnerConfig
 	var names []string
-	for _, runner := range loaded.All {
-		if _, reason := config.WhySkipped(runner); reason != "" {
-			continue
-		}
+	for _, runner := range servable(loaded) {
 		names = append(names, runner.Name)
 		if name == "" || runner.Name == name {
 			matches = append(matches, runner)

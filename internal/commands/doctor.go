@@ -49,7 +49,9 @@ func (a *app) examine(ctx context.Context, path, name string) doctor.Report {
 		OwnNamespace: managerpod.Self().Namespace,
 		Network:      network.Options{Labels: global.Labels, CertsDir: config.CertsDir(), Log: a.log},
 	}
-	opts.SystemID, _ = config.ReadSystemID(path)
+	if id, saved := config.ReadSystemID(path); saved {
+		opts.SystemID = id
+	}
 	var report doctor.Report
 	for _, runner := range runners {
 		report = append(report, doctor.Examine(ctx, runner, opts)...)

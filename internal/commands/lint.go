@@ -35,7 +35,7 @@ that probably does not do what you want, is a warning.`,
 		if len(loaded.All) == 0 {
 			loaded.Warnings = append(loaded.Warnings, config.Problem{Message: "there is no [[runners]] entry; add one with `gitlab-runner register`"})
 		}
-		return printLint(cmd.OutOrStdout(), *path, lint.CacheFaults(loaded), slices.Concat(loaded.Warnings, lint.Traps(loaded)))
+		return printLint(cmd.OutOrStdout(), *path, nil, slices.Concat(loaded.Warnings, lint.Traps(loaded)))
 	}
 	return cmd
 }

@@ -51,6 +51,7 @@ key:value flags repeat. In a flag's name, - and _ are the same.`,
 	bindEnv(flags, "registration-token", "REGISTRATION_TOKEN")
 	bindEnv(flags, "leave-runner", "REGISTER_LEAVE_RUNNER")
 	r.server.bind(flags)
+	acceptOtherExecutors(flags)
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		entry, err := r.gather(cmd)
@@ -77,15 +78,16 @@ func (r *registration) gather(cmd *cobra.Command) (*config.Entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	if host, err := os.Hostname(); err == nil && entry.Text("name") == "" && !cmd.Flags().Changed("name") {
-		entry.Set("name", host)
-	}
+	warnOfOtherExecutors(r.app.log, cmd.Flags())
 	if r.template != "" {
 		warnings, err := entry.MergeTemplate(r.template)
 		if err != nil {
 			return nil, err
 		}
 		r.app.warn(r.template, warnings)
+	}
+	if host, err := os.Hostname(); err == nil && entry.Text("name") == "" && !cmd.Flags().Changed("name") {
+		entry.Set("name", host)
 	}
 	entry.Set("executor", cmp.Or(entry.Text("executor"), common.ExecutorKubernetes))
 	if !r.nonInteractive {
@@ -119,8 +121,8 @@ func (r *registration) register(ctx context.Context, entry *config.Entry) error 
 	if runner.Token == "" {
 		return fmt.Errorf("the token %q expands to nothing", entry.Text("token"))
 	}
-	creates := !ownToken && !isAuthenticationToken(runner.Token)
-	if err := r.server.check(r.app.log, creates, ownToken && isAuthenticationToken(runner.Token)); err != nil {
+	creates := !ownToken && !common.IsAuthenticationToken(runner.Token)
+	if err := r.server.check(r.app.log, creates, ownToken && common.IsAuthenticationToken(runner.Token)); err != nil {
 		return err
 	}
 	accounts, err := r.openFile(runner)
@@ -133,7 +135,7 @@ func (r *registration) register(ctx context.Context, entry *config.Entry) error 
 
 	if err := config.AppendRunner(*r.path, entry); err != nil {
 		// With any other token, unregistering would delete a runner that was there before.
-		if !r.leaveRunner && (creates || isAuthenticationToken(runner.Token)) {
+		if !r.leaveRunner && (creates || common.IsAuthenticationToken(runner.Token)) {
 			accounts.unregister(ctx, runner)
 		}
 		return err
@@ -154,7 +156,8 @@ func (r *registration) openFile(runner *common.RunnerConfig) (*accounts, error) 
 		return nil, err
 	}
 	if _, err := existing.pick(runnerFilter{token: runner.Token}); err == nil {
-		existing.log(runner).Warnf("%s already has an entry with this token, and gets another", *r.path)
+		existing.log(runner).Warnf("%s already has an entry with this token, so `run` skips the new one, which goes last; "+
+			"delete the old entry from the file to use the new settings, or else the new one", *r.path)
 	}
 	return existing, nil
 }
@@ -179,7 +182,7 @@ func (r *registration) introduce(ctx context.Context, accounts *accounts, runner
 		}
 		accounts.log(runner).Info("Verifying runner... is valid")
 	}
-	if creates || isAuthenticationToken(runner.Token) {
+	if creates || common.IsAuthenticationToken(runner.Token) {
 		entry.Set("id", identity.ID)
 		entry.SetToken(config.Token{Value: entry.Text("token"), ObtainedAt: time.Now(), ExpiresAt: identity.ExpiresAt})
 	}

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/term"
 
+	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/internal/config"
 )
 
@@ -20,7 +21,7 @@ func (r *registration) interview(p *prompter, entry *config.Entry) error {
 		r.registrationToken = p.require("the runner's token", "", p.readSecret)
 	}
 	entry.Set("name", p.ask("a name for the runner", entry.Text("name"), p.readLine))
-	if entry.Text("token") == "" && !isAuthenticationToken(r.registrationToken) {
+	if entry.Text("token") == "" && !common.IsAuthenticationToken(r.registrationToken) {
 		r.server.Tags = p.ask("tags for the runner (comma-separated)", r.server.Tags, p.readLine)
 		r.server.MaintenanceNote = p.ask("an optional maintenance note for the runner", r.server.MaintenanceNote, p.readLine)
 	}

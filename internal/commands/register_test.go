@@ -17,7 +17,7 @@ func TestRegisterAsTheHelmChartDoes(t *testing.T) {
 	c.configure("# From the chart.\nconcurrent = 10\nlog_level = 'error'")
 	template := filepath.Join(t.TempDir(), "template.toml")
 	require.NoError(t, os.WriteFile(template, []byte(`[[runners]]
-name = "ignored"
+name = "from-template"
 [runners.kubernetes]
 namespace = "from-template"
 image = "alpine"
@@ -37,12 +37,10 @@ not_yet_known = 1
 	assert.NotContains(t, output, "secret-of-the-chart")
 	assert.Equal(t, []string{"POST runners/verify glrt-secret-of-the-chart"}, c.calls)
 
-	host, err := os.Hostname()
-	require.NoError(t, err)
 	saved := c.runners()[0]
 	assert.WithinDuration(t, time.Now(), saved.TokenObtainedAt, time.Hour)
 	assert.Equal(t, &common.RunnerConfig{
-		Name: host, URL: c.url, Token: "glrt-secret-of-the-chart", ID: 42, Executor: "kubernetes",
+		Name: "from-template", URL: c.url, Token: "glrt-secret-of-the-chart", ID: 42, Executor: "kubernetes",
 		TokenObtainedAt: saved.TokenObtainedAt, TokenExpiresAt: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC),
 		Cache: common.CacheConfig{S3: common.CacheS3Config{AccessKey: "key"}},
 		Kubernetes: common.KubernetesConfig{Namespace: "ci", Image: "alpine", Autoscaler: &common.KubernetesAutoscalerConfig{
@@ -118,6 +116,7 @@ func TestRegisterRefusesBeforeItCallsGitLab(t *testing.T) {
 		`the executor "docker" is not supported`: {"-t", "glrt-a", "--executor", "docker"},
 		"kubernetes.reaper.busy_max_age":         {"-t", "glrt-a", "--kubernetes-reaper-busy-max-age", "1s"},
 		"neither not_protected nor":              {"-r", "legacy", "--access-level", "all"},
+		"cache.s3.BucketName: is missing":        {"-t", "glrt-a", "--cache-type", "s3"},
 		"reading the template":                   {"-t", "glrt-a", "--template-config", "nowhere.toml"},
 		"not a directory":                        {"-t", "glrt-a", "--config", os.DevNull + "/config.toml"},
 	} {
@@ -173,4 +172,26 @@ func TestRegisterAsks(t *testing.T) {
 
 	c.stdin = ""
 	assert.Contains(t, c.run(1, "register"), "pass --non-interactive")
+}
+
+func TestRegisterTwice(t *testing.T) {
+	c := newCLI(t)
+	c.configure("", "glrt-a")
+	assert.Contains(t, c.run(0, "register", "-n", "-u", c.url, "-t", "glrt-a"), "`run` skips the new one")
+	host, err := os.Hostname()
+	require.NoError(t, err)
+	assert.Equal(t, host, c.runners()[1].Name)
+}
+
+func TestRegisterIgnoresOtherExecutorsFlags(t *testing.T) {
+	c := newCLI(t)
+	output := c.run(0, "register", "-n", "-u", c.url, "--docker-image", "alpine", "--docker-privileged", "-t", "glrt-a",
+		"--ssh-password=hush", "--custom-run-args", "-x", "--custom_build_dir-enabled", "true")
+	for _, executor := range []string{"docker", "ssh", "custom"} {
+		assert.Contains(t, output, "Ignoring the --"+executor+"-* flags")
+	}
+	assert.NotContains(t, output, "hush")
+	assert.Equal(t, []string{"glrt-a"}, c.tokens())
+	assert.Equal(t, new(true), c.runners()[0].CustomBuildDir.Enabled)
+	assert.Contains(t, c.run(1, "register", "--dokcer-image", "alpine"), "unknown flag")
 }

@@ -6,9 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/internal/config"
-	"github.com/gitlabrunner/gitlab-runner/internal/doctor"
+	"github.com/gitlabrunner/gitlab-runner/internal/render"
 )
 
 func newRenderCommand(app *app) *cobra.Command {
@@ -23,8 +22,8 @@ It needs no cluster and no token, so it also takes a registration template.`,
 	}
 	path := app.configFlag(cmd)
 	name := cmd.Flags().StringP("name", "n", "", "Only the runner with this `name`.")
-	var opts doctor.RenderOptions
-	cmd.Flags().BoolVar(&opts.Full, "full", false, "Also print the driver's scripts and the FF_ variables.")
+	var opts render.Options
+	cmd.Flags().BoolVar(&opts.Full, "full", false, "Also print the driver's scripts.")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		runners, _, err := app.loadRunners(*path, *name)
 		if err != nil {
@@ -33,30 +32,11 @@ It needs no cluster and no token, so it also takes a registration template.`,
 		opts.SystemID, _ = config.ReadSystemID(*path)
 		opts.Now = time.Now()
 		for _, runner := range runners {
-			if err := doctor.Render(cmd.OutOrStdout(), runner, opts); err != nil {
+			if err := render.Write(cmd.OutOrStdout(), runner, opts); err != nil {
 				return fmt.Errorf("runner %q: %w", runner.Name, err)
 			}
 		}
 		return nil
 	}
 	return cmd
-}
-
-// loadRunners returns a file's Kubernetes entries, with or without a token, or only the one with that name.
-func (a *app) loadRunners(path, name string) ([]*common.RunnerConfig, *common.Config, error) {
-	loaded, err := a.loadForReport(path)
-	if err != nil {
-		return nil, nil, err
-	}
-	var runners []*common.RunnerConfig
-	for _, runner := range loaded.All {
-		if _, reason := config.WhySkipped(runner); reason == "" {
-			runners = append(runners, runner)
-		}
-	}
-	if name == "" && len(runners) > 0 {
-		return runners, loaded.Config, nil
-	}
-	runner, err := a.selectRunner(loaded, name)
-	return []*common.RunnerConfig{runner}, loaded.Config, err
 }

@@ -11,6 +11,7 @@ import (
 	"runtime"
 	"runtime/pprof"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -49,6 +50,7 @@ func Main(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io
 	root.SetIn(stdin)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
+	addBuiltins(root)
 
 	err := root.ExecuteContext(ctx)
 	pprof.StopCPUProfile()
@@ -93,6 +95,24 @@ func newRootCommand(app *app) *cobra.Command {
 	root.PersistentFlags().StringVar(&profile, "cpuprofile", "", "Write a CPU profile to this `file`.")
 	root.AddCommand(commands(app)...)
 	return root
+}
+
+// addBuiltins adds cobra's own commands, with examples. They keep the output that root has now.
+func addBuiltins(root *cobra.Command) {
+	root.InitDefaultHelpCmd()
+	root.InitDefaultCompletionCmd()
+	for path, example := range map[string]string{
+		"help":                  "gitlab-runner help register",
+		"completion":            "source <(gitlab-runner completion bash)",
+		"completion bash":       "source <(gitlab-runner completion bash)",
+		"completion zsh":        "source <(gitlab-runner completion zsh)",
+		"completion fish":       "gitlab-runner completion fish | source",
+		"completion powershell": "gitlab-runner completion powershell | Out-String | Invoke-Expression",
+	} {
+		if cmd, _, err := root.Find(strings.Fields(path)); err == nil {
+			cmd.Example = "  " + example
+		}
+	}
 }
 
 func versionText() string {

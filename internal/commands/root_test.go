@@ -27,6 +27,13 @@ func TestEveryCommandHasHelpWithAnExample(t *testing.T) {
 	}
 }
 
+func TestCobrasCommandsHaveExamples(t *testing.T) {
+	c := newCLI(t)
+	for _, path := range []string{"help", "completion", "completion bash", "completion zsh", "completion fish", "completion powershell"} {
+		assert.Regexp(t, `Examples:\n.*gitlab-runner `+path, c.run(0, append(strings.Fields(path), "--help")...))
+	}
+}
+
 func TestCompletion(t *testing.T) {
 	c := newCLI(t)
 	assert.Contains(t, c.run(0, "completion", "bash"), "gitlab-runner")

@@ -72,7 +72,7 @@ func (a *accounts) verify(ctx context.Context, runners []*common.RunnerConfig) (
 			refused = append(refused, runner.Token)
 		case err != nil:
 			log.Errorf("Verifying runner... failed: %v", err)
-		case isAuthenticationToken(runner.Token):
+		case common.IsAuthenticationToken(runner.Token):
 			log.Info("Verifying runner... is valid")
 		default:
 			log.Info("Verifying runner... is alive")

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"unicode/utf8"
 
@@ -54,12 +55,22 @@ func (d *document) read() *Problem {
 	_, err := toml.Decode(string(found.canonical), &d.values)
 	if syntax, ok := errors.AsType[toml.ParseError](err); ok {
 		line := syntax.Position.Line
-		return &Problem{Line: line, Message: "not valid TOML: " + syntax.Message + syntaxHint(d.text, line)}
+		return &Problem{Line: line, Message: "not valid TOML: " + withoutValue(syntax.Message) + syntaxHint(d.text, line)}
 	}
 	if err != nil {
 		return &Problem{Message: "not valid TOML: " + err.Error()}
 	}
 	return nil
+}
+
+// quotesValue matches the parser's messages that repeat a bare value, which may be a secret.
+var quotesValue = regexp.MustCompile(`(?i)^(expected value but found "|invalid (integer|float|datetime))| is out of range for `)
+
+func withoutValue(message string) string {
+	if quotesValue.MatchString(message) {
+		return "the value needs quotes, or is a number or date that cannot be read"
+	}
+	return message
 }
 
 // toUTF8 undoes what Windows editors and PowerShell's redirection do to a file.

@@ -130,6 +130,8 @@ func (r *report) admit(at string, runner *common.RunnerConfig, config *common.Co
 	case slices.ContainsFunc(config.Runners, func(other *common.RunnerConfig) bool { return other.Token == runner.Token }):
 		r.warn(at+".token", "an earlier entry has the same token, so this one is skipped; was the runner registered twice?")
 	default:
+		// Only here, since register may yet give a template its cache's keys from the environment.
+		r.checkCache(at+".cache", &runner.Cache)
 		return true
 	}
 	return false

@@ -29,7 +29,7 @@ echo one
 echo two
 """
 [runners.cache]
-Type = "s3"
+Path = "ci"
 [runners.kubernetes]
 cpu_request = "0.50"
 pull_policy = ["if-not-present"]
@@ -46,7 +46,7 @@ func cleanConfig() *common.Config {
 	return &common.Config{Concurrent: 4, Runners: []*common.RunnerConfig{{
 		Name: "büro", URL: "https://gitlab.example.com", Token: "glrt-first-token-0001", Executor: "kubernetes",
 		PreBuildScript: "echo one\necho two\n",
-		Cache:          common.CacheConfig{Type: "s3"},
+		Cache:          common.CacheConfig{Path: "ci"},
 		Kubernetes: common.KubernetesConfig{
 			CPURequest: "0.50", PullPolicy: []string{"if-not-present"}, PollTimeout: 600, Privileged: new(false),
 			PodLabels: map[string]string{"Version": "1.10"},
@@ -77,7 +77,7 @@ func savedForms() map[string]string {
 		"letter case of keys":   replaced("Type", "type", "token =", "TOKEN =", "cpu_request", `"CPU_Request"`),
 		"letter case that differs between headers": replaced(
 			"[[runners]]", "[[Runners]]", "[runners.kubernetes]", "[RUNNERS.Kubernetes]"),
-		"dotted keys":              replaced("[runners.cache]\nType", "cache.Type", "[runners.kubernetes.pod_labels]\n", "pod_labels."),
+		"dotted keys":              replaced("[runners.cache]\nPath", "cache.Path", "[runners.kubernetes.pod_labels]\n", "pod_labels."),
 		"numbers for strings":      replaced(`"0.50"`, "0.50", `"1.10"`, "1.10"),
 		"strings for other types":  replaced("600", `"600"`, "false", `"false"`),
 		"an integer for a number":  replaced("2.0", "2"),
@@ -91,7 +91,7 @@ func savedForms() map[string]string {
 		"other executors' keys": clean + "[runners.docker]\nimage = \"alpine\"\n[runners.autoscaler]\n[runners.machine]\nIdleCount = 1\n",
 		"inline tables": `concurrent = 4
 runners = [{name = "büro", url = "https://gitlab.example.com", Token = "glrt-first-token-0001", executor = "kubernetes", ` +
-			`pre_build_script = "echo one\necho two\n", cache = {Type = "s3"}, kubernetes = {cpu_request = 0.50, ` +
+			`pre_build_script = "echo one\necho two\n", cache = {Path = "ci"}, kubernetes = {cpu_request = 0.50, ` +
 			`pull_policy = "if-not-present", poll_timeout = 600, privileged = false, pod_labels = {Version = 1.10}, ` +
 			`autoscaler.policy = [{idle_time = "5m", scale_factor = 2}]}}]`,
 	}
@@ -381,5 +381,12 @@ func BenchmarkParse(b *testing.B) {
 	for b.Loop() {
 		_, err := Parse("", []byte(clean))
 		require.NoError(b, err)
+	}
+}
+
+func TestAValueWithoutQuotesIsNotRepeated(t *testing.T) {
+	for _, secret := range []string{"hushHush", "glrt-hush", "0123456", "123456789012345678901234", "1234-56", "12e"} {
+		faults := faultsOf(t, "[[runners]]\ntoken = "+secret+"\n")
+		assert.Equal(t, []string{"line 2: not valid TOML: the value needs quotes, or is a number or date that cannot be read"}, faults, secret)
 	}
 }

@@ -61,7 +61,7 @@ func (g generator) fill(s *setting, target reflect.Value) any {
 }
 
 func tiedToOtherKeys(s *setting) bool {
-	return strings.Contains(" url token executor shell patch patch_path busy_max_age ", " "+s.key+" ")
+	return strings.Contains(" url token executor shell patch patch_path busy_max_age Type ", " "+s.key+" ")
 }
 
 func (g generator) fillMap(s *setting, target reflect.Value) table {

@@ -9,7 +9,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
+	"github.com/gitlabrunner/gitlab-runner/internal/config"
 )
 
 func TestCheckPermissions(t *testing.T) {
@@ -56,4 +58,12 @@ func TestAClusterThatDoesNotAnswerIsAskedOnce(t *testing.T) {
 
 	require.ErrorIs(t, err, down)
 	assert.Equal(t, 1, calls)
+}
+
+// testRunner loads a runner with these keys of [runners.kubernetes].
+func testRunner(t *testing.T, keys string) *common.RunnerConfig {
+	t.Helper()
+	loaded, err := config.Parse("test", []byte("[[runners]]\n[runners.kubernetes]\nnamespace = 'ci'\n"+keys))
+	require.NoError(t, err)
+	return loaded.All[0]
 }

@@ -20,8 +20,13 @@ const (
 	clusterTimeout = time.Minute
 )
 
+// standInID is the system ID where none is saved. GitLab lists a manager for each ID that verifies a
+// token, so it is always the same.
+const standInID = "s_doctor000000"
+
 // Options says who would run the runner.
 type Options struct {
+	// SystemID is empty when none is saved.
 	SystemID string
 	// OwnNamespace is that of the manager's pod, and empty outside one.
 	OwnNamespace string
@@ -42,7 +47,7 @@ func checkToken(ctx context.Context, runner *common.RunnerConfig, opts Options) 
 	if runner.Token == "" {
 		return fault(name, "the entry has no token", register)
 	}
-	client, err := network.New(runner, opts.SystemID, opts.Network)
+	client, err := network.New(runner, cmp.Or(opts.SystemID, standInID), opts.Network)
 	if err != nil {
 		return fault(name, err.Error(), "correct url and the tls-*-file keys")
 	}
@@ -55,10 +60,15 @@ func checkToken(ctx context.Context, runner *common.RunnerConfig, opts Options) 
 		return fault(name, "GitLab refuses the token "+runner.ShortToken()+": it has expired, or its runner was deleted", register)
 	case err != nil:
 		return fault(name, "cannot ask GitLab: "+err.Error(), "check url, the proxy variables and, for a private CA, tls-ca-file")
-	case !identity.ExpiresAt.IsZero():
-		return passed(name, "GitLab accepts the token %s, which expires at %s", runner.ShortToken(), identity.ExpiresAt.Format(time.RFC3339))
 	}
-	return passed(name, "GitLab accepts the token %s", runner.ShortToken())
+	check := passed(name, "GitLab accepts the token %s", runner.ShortToken())
+	if !identity.ExpiresAt.IsZero() {
+		check.Message += ", which expires at " + identity.ExpiresAt.Format(time.RFC3339)
+	}
+	if opts.SystemID == "" {
+		check.Message += "; no .runner_system_id is saved, so GitLab may list this check as the manager " + standInID
+	}
+	return check
 }
 
 func checkCluster(ctx context.Context, runner *common.RunnerConfig, opts Options) []Check {
@@ -75,7 +85,7 @@ func checkCluster(ctx context.Context, runner *common.RunnerConfig, opts Options
 		return []Check{fault(name, err.Error(), mend)}
 	}
 	checks := append([]Check{passed(name, "%s answers", client.Config.Host)}, permissions...)
-	return append(checks, checkPods(ctx, client, runner, opts.SystemID)...)
+	return append(checks, checkPods(ctx, client, runner, cmp.Or(opts.SystemID, standInID))...)
 }
 
 func passed(name, format string, args ...any) Check {

@@ -15,7 +15,6 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/autoscaler"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
-	"github.com/gitlabrunner/gitlab-runner/helpers/cache"
 	"github.com/gitlabrunner/gitlab-runner/internal/config"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 )
@@ -41,21 +40,6 @@ func Traps(loaded *config.Loaded) []config.Problem {
 	}
 	slices.SortStableFunc(problems, func(a, b config.Problem) int { return cmp.Compare(a.Line, b.Line) })
 	return problems
-}
-
-// CacheFaults returns what is wrong with the runners' cache settings, which only their store can judge.
-// It stops `run`. An entry without a token is left out: register may yet give a template its keys.
-func CacheFaults(loaded *config.Loaded) []config.Problem {
-	var faults []config.Problem
-	for i, runner := range loaded.All {
-		if !slices.Contains(loaded.Config.Runners, runner) {
-			continue
-		}
-		if _, err := cache.NewStore(runner, nil); err != nil {
-			faults = append(faults, loaded.ProblemAt(i, "cache", err.Error()))
-		}
-	}
-	return faults
 }
 
 // A trap's key is a path within a runner's entry.

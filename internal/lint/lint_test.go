@@ -79,15 +79,6 @@ kubernetes.pod_spec = [{patch_type = "json", patch = "[{op: remove, path: /nothi
 	assert.Contains(t, traps[0].String(), "line 3: runners[0].kubernetes: a job that asks for nothing would fail")
 }
 
-func TestACacheWithoutABucketIsAFaultUnlessInATemplate(t *testing.T) {
-	const template = "[[runners]]\ncache.Type = 's3'\n"
-	loaded, err := config.Parse("", []byte(template+template+"url = 'http://gitlab'\ntoken = 't'\nexecutor = 'kubernetes'"))
-	require.NoError(t, err)
-	faults := CacheFaults(loaded)
-	require.Len(t, faults, 1)
-	assert.Regexp(t, `^line 4: runners\[1\].cache: .*BucketName`, faults[0].String())
-}
-
 func TestTheExampleHasNoTrap(t *testing.T) {
 	loaded, err := config.Load("../../config.toml.example")
 	require.NoError(t, err)

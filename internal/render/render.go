@@ -1,4 +1,5 @@
-package doctor
+// Package render prints the objects that a config gives, with no cluster.
+package render
 
 import (
 	"fmt"
@@ -14,20 +15,21 @@ import (
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/autoscaler"
+	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/driver"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
 )
 
-// RenderOptions says for which manager and moment to render.
-type RenderOptions struct {
+// Options says for which manager and moment to render.
+type Options struct {
 	SystemID string
 	Now      time.Time
-	// Full keeps the driver's scripts and the FF_ variables, some hundred lines that differ little between runners.
+	// Full keeps the driver's scripts, which are the same for every runner.
 	Full bool
 }
 
-// Render writes, as YAML documents, the pod of a job that asks for nothing, its budget if it has one, and
+// Write writes, as YAML documents, the pod of a job that asks for nothing, its budget if it has one, and
 // the pool at the size that it has now. It leaves out the job's Secrets.
-func Render(w io.Writer, runner *common.RunnerConfig, opts RenderOptions) error {
+func Write(w io.Writer, runner *common.RunnerConfig, opts Options) error {
 	plan, err := podspec.TypicalPlan(runner)
 	if err != nil {
 		return err
@@ -41,7 +43,7 @@ func Render(w io.Writer, runner *common.RunnerConfig, opts RenderOptions) error 
 	comments := []string{title("the pod of a job that asks for nothing")}
 	if !opts.Full {
 		abridge(plan.Pod)
-		comments = append(comments, "The driver's scripts and the FF_ variables are left out; --full prints them")
+		comments = append(comments, "The driver's scripts are left out; --full prints them")
 	}
 	for _, key := range slices.Sorted(maps.Keys(plan.RunningAnnotations)) {
 		comments = append(comments, fmt.Sprintf("While the job runs it also has the annotation %s: %q", key, plan.RunningAnnotations[key]))
@@ -59,14 +61,19 @@ func Render(w io.Writer, runner *common.RunnerConfig, opts RenderOptions) error 
 	return err
 }
 
+// abridge replaces the driver's scripts, and keeps any that the config gives.
 func abridge(pod *corev1.Pod) {
-	for i := range pod.Spec.Containers {
-		c := &pod.Spec.Containers[i]
-		c.Env = slices.DeleteFunc(c.Env, func(v corev1.EnvVar) bool { return strings.HasPrefix(v.Name, "FF_") })
+	ours := slices.Concat(driver.Layout{}.BuildCommand(), driver.Layout{}.HelperCommand(0))
+	for _, c := range pod.Spec.Containers {
+		if c.Name != driver.Build && c.Name != driver.Helper {
+			continue
+		}
 		for _, argv := range [][]string{c.Command, c.Args} {
-			// The script comes just before the name that it runs under.
-			if name := slices.Index(argv, "gitlab-runner-driver"); name > 0 {
-				argv[name-1] = "..."
+			for i, argument := range argv {
+				// A pod's spec has each $ doubled.
+				if strings.Contains(argument, "\n") && slices.Contains(ours, strings.ReplaceAll(argument, "$$", "$")) {
+					argv[i] = "..."
+				}
 			}
 		}
 	}

@@ -1,4 +1,4 @@
-package doctor
+package render
 
 import (
 	"strings"
@@ -36,7 +36,7 @@ func rendered(t *testing.T, runner *common.RunnerConfig, full bool) []string {
 	t.Helper()
 	var out strings.Builder
 	noon := time.Date(2026, time.March, 2, 12, 0, 0, 0, time.UTC)
-	require.NoError(t, Render(&out, runner, RenderOptions{SystemID: "s_0123456789ab", Now: noon, Full: full}))
+	require.NoError(t, Write(&out, runner, Options{SystemID: "s_0123456789ab", Now: noon, Full: full}))
 	assert.NotContains(t, out.String(), "the-secret-part")
 	return strings.Split(out.String(), "---\n")[1:]
 }
@@ -67,7 +67,7 @@ autoscaler.policy = [{idle_count = 1}, {idle_count = 3, periods = ["* 9-17 * * *
 	assert.Equal(t, "1250m", pool.Spec.Template.Spec.Containers[0].Resources.Requests.Cpu().String())
 }
 
-func TestRenderLeavesOutTheScriptsAndFlags(t *testing.T) {
+func TestRenderLeavesOutTheDriversScripts(t *testing.T) {
 	documents := rendered(t, testRunner(t, ""), false)
 	require.Len(t, documents, 1)
 
@@ -75,6 +75,6 @@ func TestRenderLeavesOutTheScriptsAndFlags(t *testing.T) {
 	require.NoError(t, yaml.UnmarshalStrict([]byte(documents[0]), &pod))
 	for _, c := range pod.Spec.Containers {
 		assert.Contains(t, c.Command, "...")
+		assert.NotContains(t, strings.Join(c.Command, " "), "\n")
 	}
-	assert.NotContains(t, documents[0], "name: FF_")
 }

@@ -1,0 +1,36 @@
+package doctor
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	"github.com/sirupsen/logrus"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/internal/network"
+)
+
+func TestTheTokenIsVerifiedUnderASteadyID(t *testing.T) {
+	sent := make(chan any, 1)
+	gitlab := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var body map[string]any
+		assert.NoError(t, json.NewDecoder(r.Body).Decode(&body))
+		sent <- body["system_id"]
+		fmt.Fprint(w, `{"id": 1}`)
+	}))
+	defer gitlab.Close()
+
+	runner := &common.RunnerConfig{URL: gitlab.URL, Token: "glrt-a"}
+	for saved, want := range map[string]string{"": standInID, "s_0123456789ab": "s_0123456789ab"} {
+		check := checkToken(t.Context(), runner, Options{SystemID: saved, Network: network.Options{Log: logrus.New()}})
+		require.Equal(t, OK, check.Status, check.Message)
+		assert.Equal(t, want, <-sent)
+		assert.Equal(t, saved == "", strings.Contains(check.Message, standInID))
+	}
+}
