@@ -187,7 +187,7 @@ func (h *Host) Release(ctx context.Context) {
 		return
 	}
 	node := h.pod.tracker.pod().Spec.NodeName
-	if !h.trafficOn(node).isBusy(false) {
+	if !h.trafficOn(node).isBusy() {
 		remove()
 		return
 	}

@@ -2,6 +2,7 @@ package kubernetes
 
 import (
 	"context"
+	"math/rand/v2"
 	"time"
 )
 
@@ -11,17 +12,20 @@ const (
 	minBurst     = 5
 	maxLullWait  = 10 * time.Second
 	lullInterval = 100 * time.Millisecond
+	// lullSpread keeps the pods that have waited from all being torn down at once.
+	lullSpread = 3 * time.Second
 )
 
 // traffic is what the runner's other jobs are doing.
 type traffic struct {
 	starting   int  // on one node, and not yet at their own code
+	waiting    int  // finished, and waiting for a lull there
 	wantedRoom bool // a job waits for a node or a quota
 }
 
-// isBusy reports whether a pod should begin to wait, or go on waiting.
-func (t traffic) isBusy(waiting bool) bool {
-	return !t.wantedRoom && (t.starting >= minBurst || waiting && t.starting > 0)
+// isBusy reports whether a finished pod should wait. A burst lasts until its last job has started.
+func (t traffic) isBusy() bool {
+	return !t.wantedRoom && (t.starting >= minBurst || t.waiting > 0 && t.starting > 0)
 }
 
 func (e *Executor) trafficOn(node string) (t traffic) {
@@ -29,7 +33,11 @@ func (e *Executor) trafficOn(node string) (t traffic) {
 	defer e.mu.Unlock()
 	for _, p := range e.pods {
 		p.mu.Lock()
-		if !p.committed && p.life.Err() == nil && p.startup.node == node {
+		switch {
+		case p.startup.node != node:
+		case p.lingering:
+			t.waiting++
+		case !p.committed && p.life.Err() == nil:
 			t.starting++
 		}
 		t.wantedRoom = t.wantedRoom || p.startup.node == "" && p.startup.reason != ""
@@ -40,9 +48,17 @@ func (e *Executor) trafficOn(node string) (t traffic) {
 
 // awaitLull returns when the pod's node is no longer busy, or the Executor is closing.
 func (p *jobPod) awaitLull(node string) {
+	p.mu.Lock()
+	p.lingering = true
+	p.mu.Unlock()
 	ctx, cancel := context.WithTimeout(p.open, maxLullWait)
 	defer cancel()
-	for p.sleep(ctx, lullInterval) == nil && p.trafficOn(node).isBusy(true) {
-		continue
+	for turn := rand.N(lullSpread); turn > 0 && p.sleep(ctx, lullInterval) == nil; { //nolint:gosec // only a spread
+		switch t := p.trafficOn(node); {
+		case t.wantedRoom:
+			return
+		case !t.isBusy():
+			turn -= lullInterval
+		}
 	}
 }

@@ -53,6 +53,7 @@ type jobPod struct {
 
 	mu        sync.Mutex
 	committed bool
+	lingering bool            // its job is over, and it waits for a lull
 	told      map[string]bool // what the job's log has been told
 	// serviceDied is closed and replaced when a service dies.
 	serviceDied chan struct{}
