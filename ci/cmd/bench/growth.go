@@ -91,6 +91,7 @@ func (b *bench) managers() {
 		runner.AwaitPolling()
 		shares[runner.SystemID] = 0
 	}
+	settle(count) // until each has its long poll open
 	since := time.Now()
 	all, took := b.runAtOnce(*jobs)
 	b.AwaitNoLeftovers()

@@ -7,6 +7,7 @@ import (
 	"hash/crc32"
 	"io"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -106,6 +107,10 @@ func (s *Server) patchTrace(w http.ResponseWriter, r *http.Request) {
 	status := http.StatusAccepted
 	switch {
 	case offset == len(job.trace):
+		// Doubling keeps the copying of a long log out of the benchmark's figure.
+		if cap(job.trace)-len(job.trace) < len(chunk) {
+			job.trace = slices.Grow(job.trace, 2*len(job.trace)+len(chunk))
+		}
 		job.trace = append(job.trace, chunk...)
 	case offset < len(job.trace) && bytes.Equal(job.trace[offset:], chunk):
 		// The chunk that was just stored, sent again because its answer was lost.
