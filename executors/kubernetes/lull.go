@@ -11,7 +11,7 @@ import (
 const (
 	minBurst     = 5
 	maxLullWait  = 10 * time.Second
-	lullInterval = 100 * time.Millisecond
+	lullInterval = 500 * time.Millisecond
 	// lullSpread keeps the pods that have waited from all being torn down at once.
 	lullSpread = 3 * time.Second
 )

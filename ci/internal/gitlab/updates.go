@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"fmt"
 	"hash/crc32"
-	"io"
 	"net/http"
 	"slices"
 	"strconv"
@@ -91,7 +90,9 @@ func (j *Job) conclude(u update) {
 }
 
 func (s *Server) patchTrace(w http.ResponseWriter, r *http.Request) {
-	chunk, err := io.ReadAll(r.Body)
+	body := bytes.NewBuffer(make([]byte, 0, max(r.ContentLength, 0)+bytes.MinRead))
+	_, err := body.ReadFrom(r.Body)
+	chunk := body.Bytes()
 	first, _, _ := strings.Cut(r.Header.Get("Content-Range"), "-")
 	offset, rangeErr := strconv.Atoi(first)
 	if err != nil || rangeErr != nil {
