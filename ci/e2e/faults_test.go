@@ -142,6 +142,11 @@ func TestFailuresNameTheirCause(t *testing.T) {
 	assert.Subset(t, service.Lines(), []string{"no-data-dir", "usage-text"})
 
 	w.Kubectl("label", "namespace", w.Namespace, "pod-security.kubernetes.io/enforce=restricted")
+	w.Until("admission knows of the label", func() bool {
+		probe := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "probe"}, Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "a", Image: "a"}}}}
+		_, err := w.Core.Pods(w.Namespace).Create(w.Ctx, probe, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		return err != nil
+	})
 	assertFailed(t, w, w.Script("true"), "runner_system_failure", "violates PodSecurity")
 	w.AwaitNoLeftovers()
 }

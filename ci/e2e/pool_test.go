@@ -117,7 +117,6 @@ func TestPoolInARestrictedNamespaceGivesWayToAFullQuota(t *testing.T) {
 	w.Grant(harness.StockRole)
 	w.Kubectl("label", "namespace", w.Namespace, "pod-security.kubernetes.io/enforce=restricted")
 	w.Apply(`{apiVersion: v1, kind: ResourceQuota, metadata: {name: two}, spec: {hard: {requests.memory: 64Mi, limits.memory: 4Gi, limits.cpu: 8}}}`)
-	w.Kubectl("wait", "resourcequota/two", "--for=jsonpath={.status.used}", "--timeout=2m")
 	runner := w.Start(harness.Config{Kubernetes: `
 cpu_request = "1m"
 helper_cpu_request = "1m"
@@ -135,7 +134,7 @@ pod_security_context = {run_as_non_root = true, run_as_user = 1000, seccomp_prof
 
 	job := poolHeldJob(w)
 	w.Reach(job, "on")
-	assert.Contains(t, job.Log(), "quota")
+	w.AwaitLog(job, "quota")
 	assert.Positive(t, runner.Metric(poolMetrics+"pause_pods_gave_way_total"))
 
 	runner.AwaitLog("Pause pods are refused")

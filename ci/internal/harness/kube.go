@@ -49,6 +49,10 @@ func (w *World) apply(fields gitlab.M) {
 	if !strings.Contains(address, "/namespaces/"+w.Namespace) {
 		w.undo = append(w.undo, func() { client.Delete().AbsPath(address).Do(w.Ctx) })
 	}
+	// A quota binds no one until its controller has counted.
+	if fields["kind"] == "ResourceQuota" {
+		w.Kubectl("wait", "resourcequota", path.Base(address), "--for=jsonpath={.status.used}", "--timeout=2m")
+	}
 }
 
 func (w *World) addressOf(object *unstructured.Unstructured) string {
