@@ -22,10 +22,18 @@ const (
 
 	beatInterval = 3 * time.Second
 	silenceLimit = 12 * time.Second
-	maxReply     = 1 << 20
+	helloTimeout = 20 * time.Second
+	// A job can write to the session's replies, so one line and all lines together are bounded.
+	maxReply   = 1 << 20
+	maxReplies = 8 << 20
+	// markerRoom is how far the markers of the last stages may take the log past its cap.
+	markerRoom = 64 << 10
 )
 
-var errSilent = fmt.Errorf("the pod has not answered for %s", silenceLimit)
+var (
+	errSilent      = errors.New("the pod does not answer")
+	sessionProgram = compact(sessionScript)
+)
 
 // session is one exec stream.
 type session struct {
@@ -40,7 +48,8 @@ type session struct {
 	slot   int   // the note file that holds the newest note
 }
 
-func (l *Link) open(life context.Context, again bool) *session {
+// open starts a session that lasts as long as life, and waits for its hello until opening ends.
+func (l *Link) open(life, opening context.Context, again bool) (*session, error) {
 	ctx, cancel := context.WithCancelCause(life)
 	stdin, commands := io.Pipe()
 	replies, stderr := io.Pipe()
@@ -48,67 +57,76 @@ func (l *Link) open(life context.Context, again bool) *session {
 		link: l, stdin: commands, cancel: cancel,
 		hello: make(chan struct{}), heard: make(chan struct{}, 1), ended: make(chan struct{}),
 	}
-	c := l.config
-	argv := []string{"bash", "-c", compact(sessionScript), "gitlab-runner-session", c.Layout.Shared, c.Layout.Private, strconv.Itoa(c.Epoch), c.Nonce}
-	if again {
-		argv = append(argv, "again")
-	}
-	stdout := &logWriter{session: s, life: life}
+	argv := l.sessionCommand(again)
+	stdout := &logWriter{session: s, life: life, turn: make(chan struct{}, 1)}
 	result := make(chan error, 1)
 	context.AfterFunc(ctx, func() { _ = stdin.Close() })
 	go func() {
-		result <- c.Exec(ctx, argv, stdin, stdout, stderr)
+		result <- l.config.Exec(ctx, argv, stdin, stdout, stderr)
 		_ = stderr.Close()
 	}()
 	go func() {
 		defer close(s.ended)
-		verdict := s.readReplies(replies)
+		reason := s.readReplies(replies)
 		cause := context.Cause(ctx)
 		cancel(nil)
 		_ = replies.Close()
-		s.err = cmp.Or(verdict, cause, <-result, io.ErrUnexpectedEOF)
-		stdout.retire()
+		s.err = cmp.Or(reason, cause, <-result, io.ErrUnexpectedEOF)
+		stdout.close()
 	}()
-	return s
-}
-
-// greeted waits for the session's hello. On failure the session is over.
-func (s *session) greeted(ctx context.Context) error {
 	select {
 	case <-s.hello:
-		return nil
-	case <-ctx.Done():
-		s.cancel(context.Cause(ctx))
+		return s, nil
+	case <-opening.Done():
+		cancel(context.Cause(opening))
 		<-s.ended
 	case <-s.ended:
 	}
-	return s.err
+	return nil, s.err
+}
+
+func (l *Link) sessionCommand(again bool) []string {
+	c, awaited := l.config, "ready"
+	if c.HelperOnly {
+		awaited = "log"
+	}
+	argv := []string{"bash", "-c", sessionProgram, "gitlab-runner-session", c.Layout.Shared, c.Layout.Private, strconv.Itoa(c.Epoch), c.Nonce, awaited}
+	if again {
+		argv = append(argv, "again")
+	}
+	if l.unfenced {
+		argv = append(argv, "unfenced")
+	}
+	return argv
 }
 
 // readReplies returns what the pod gave as its reason for ending the session, if anything.
 func (s *session) readReplies(replies io.Reader) error {
-	lines := bufio.NewScanner(replies)
+	lines := bufio.NewScanner(io.LimitReader(replies, maxReplies))
 	lines.Buffer(nil, maxReply)
-	greet := sync.OnceFunc(func() { close(s.hello) })
-	for file := 0; lines.Scan(); {
+	for file, greeted := 0, false; lines.Scan(); {
 		s.hear()
-		switch verb, rest, _ := strings.Cut(lines.Text(), " "); verb {
-		case "note":
+		verb, rest, _ := strings.Cut(lines.Text(), " ")
+		switch {
+		case verb == "note" && !greeted:
 			if found, whole := parseNote(rest); whole && found.number > s.found.number {
 				s.found, s.slot = found, file
 			}
 			file++
-		case "hello":
+		case verb == "hello" && !greeted:
 			if rest != protocolVersion {
-				return fmt.Errorf("the pod's driver speaks protocol %q, and this runner %s", rest, protocolVersion)
+				return fmt.Errorf("the pod's driver speaks another protocol than this runner's, which is %s", protocolVersion)
 			}
-			greet()
-		case "noted":
+			greeted = true
+			close(s.hello)
+		case verb == "ready":
+			s.link.onReady()
+		case verb == "noted":
 			number, _ := strconv.Atoi(rest)
 			s.link.confirm(number)
-		case "superseded":
+		case verb == "superseded":
 			return ErrSuperseded
-		case "wiped":
+		case verb == "wiped":
 			return ErrWiped
 		}
 	}
@@ -128,7 +146,7 @@ func (s *session) hear() {
 	}
 }
 
-// serve sends the link's wishes and a heartbeat until the session ends, and returns why it did.
+// serve sends the desired state and a heartbeat until the session ends, and returns why it did.
 func (s *session) serve() error {
 	beats := s.link.config.Clock.NewTicker(beatInterval)
 	defer beats.Stop()
@@ -136,10 +154,10 @@ func (s *session) serve() error {
 	defer watching.Wait()
 	watching.Go(s.watchSilence)
 
-	var sent wishes
+	var sent desiredState
 	var commands bytes.Buffer
 	for {
-		want := s.link.wishes()
+		want := s.link.desired()
 		s.encode(&commands, sent, want)
 		sent = want
 		// A failed write means that the session is ending.
@@ -176,7 +194,7 @@ func (s *session) watchSilence() {
 }
 
 // encode writes the commands that lead from sent to want.
-func (s *session) encode(out *bytes.Buffer, sent, want wishes) {
+func (s *session) encode(out *bytes.Buffer, sent, want desiredState) {
 	if want.follow && !sent.follow {
 		fmt.Fprintf(out, "follow %d\n", s.link.decoder.offset)
 	}
@@ -194,27 +212,35 @@ func (s *session) encode(out *bytes.Buffer, sent, want wishes) {
 	if want.stop != sent.stop {
 		fmt.Fprintf(out, "stop %d %d\n", want.stop.seq, int(want.stop.grace.Seconds()))
 	}
+	if want.abort != sent.abort {
+		fmt.Fprintf(out, "abort %d\n", *want.abort)
+	}
 	if want.exit && !sent.exit {
 		out.WriteString("exit\n")
 	}
 }
 
 // logWriter turns one session's stdout into events. An Exec that was cancelled may still be writing
-// when it returns, so the next session waits for retire.
+// when it returns, so the next session waits for close.
 type logWriter struct {
 	session *session
-	life    context.Context //nolint:containedctx // Write has no other way to learn that the Link is closed
+	life    context.Context // Write has no other way to learn that the Link is closed.
 
-	mu      sync.Mutex
-	retired bool
+	// turn is the lock on closed and on the decoder. It is a channel because Write blocks while it holds it.
+	turn   chan struct{}
+	closed bool
 }
 
 func (w *logWriter) Write(chunk []byte) (int, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+	w.turn <- struct{}{}
+	defer func() { <-w.turn }()
 	l := w.session.link
-	if w.retired || !l.wishes().follow {
+	if w.closed || !l.desired().follow {
 		return 0, errors.New("output from a session that should give none")
+	}
+	if limit := l.config.OutputLimit; limit > 0 && l.decoder.offset > logCap(limit)+markerRoom {
+		w.session.cancel(ErrOverrun)
+		return 0, ErrOverrun
 	}
 	w.session.hear()
 	for _, event := range l.decoder.decode(chunk) {
@@ -228,8 +254,8 @@ func (w *logWriter) Write(chunk []byte) (int, error) {
 	return len(chunk), nil
 }
 
-func (w *logWriter) retire() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.retired = true
+func (w *logWriter) close() {
+	w.turn <- struct{}{}
+	defer func() { <-w.turn }()
+	w.closed = true
 }

@@ -1,15 +1,25 @@
 # shellcheck shell=bash
 # The manager's end in the helper container. Commands come on stdin, the log goes to stdout and
 # replies go to stderr. Arguments: the shared folder, the private folder, the owner's epoch, the
-# markers' nonce, and "again" if the driver is known to have been ready.
+# markers' nonce, and the file that must exist before the session begins. Options follow: "again" if
+# that file is known to have existed, and "unfenced" to go on even if the epoch is marked as retired.
 export LC_ALL=C
-shared=$1 private=$2 epoch=$3 nonce=$4 again=$5
+shared=$1 private=$2 epoch=$3 nonce=$4 awaited=$5 options=${*:6}
 umask 022
 
 reply() { printf '%s\n' "$*" >&2; }
 
 # Written in place and at a fixed length, so that a reader never finds it empty.
 beat() { printf '%(%s)T %s\n' -1 "$1" 1<>"$private/beat"; } 2>/dev/null
+
+is_retired() { [[ $options != *unfenced* && -e $private/retired.$epoch ]]; }
+
+build=starting
+tell_if_ready() {
+	[[ $build == starting && -e $private/ready ]] || return
+	build=ready
+	reply ready
+}
 
 # tail -f would lag by up to a second. This starts a process only for much output, or a NUL.
 follow() {
@@ -25,6 +35,7 @@ follow() {
 			continue
 		fi
 		[[ -z $text ]] || { printf %s "$text" || exit; wait=4; }
+		tell_if_ready
 		printf -v text 0.%03d "$wait"
 		if read -r -t "$text" <&9; then wait=1; elif ((wait < 100)); then ((wait *= 2)); fi
 	done
@@ -40,29 +51,31 @@ run() {
 	echo "run $seq $container $nonce $state" >&6
 }
 
-until [[ -e $private/ready ]]; do
-	[[ $again == again ]] && { reply wiped; exit; }
+until [[ -e $private/$awaited ]]; do
+	[[ $options == *again* ]] && { reply wiped; exit; }
 	read -r -t 0.01
 	(($? > 128)) || exit
 done
-[[ -e $private/retired.$epoch ]] && { reply superseded; exit; }
+is_retired && { reply superseded; exit; }
 for ((older = 0; older < epoch; older++)); do : >"$private/retired.$older"; done
 exec 6<>"$private/hub" 9<>"$private/wake"
-trap '[[ -z $! ]] || kill $! 2>/dev/null; [[ -e $private/retired.$epoch ]] || beat 0' EXIT
+trap '[[ -z $! ]] || kill $! 2>/dev/null; is_retired || beat 0' EXIT
 beat 1
 for file in "$private"/note.[01]; do
 	[[ -e $file ]] && reply note "$(<"$file")"
 done
+tell_if_ready
 reply hello 1
 
 # A manager beats every few seconds; a long silence is a dead connection.
 while read -r -t 60 verb a b c; do
-	[[ -e $private/retired.$epoch ]] && { reply superseded; exit; }
+	is_retired && { reply superseded; exit; }
 	case $verb in
 	beat) beat 1; reply beat ;;
 	follow) follow "$a" & ;;
 	run) run "$a" "$b" "$c" ;;
 	stop) echo "stop $a $b" >&6 ;;
+	abort) echo "done $a 1 aborted" >&6 ;;
 	note)
 		# Two files take turns, so that one is always whole.
 		IFS= read -r -N "$c" note || exit

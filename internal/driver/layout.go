@@ -45,9 +45,11 @@ func (l Layout) BuildCommand() []string {
 // HelperCommand is the main process of the helper container. outputLimit is the trace's limit in
 // bytes; the log in the pod stops growing well after that.
 func (l Layout) HelperCommand(outputLimit int64) []string {
-	capKiB := strconv.FormatInt(2*outputLimit/1024+1024, 10)
+	capKiB := strconv.FormatInt(logCap(outputLimit)>>10, 10)
 	return []string{"bash", "-c", compact(serveScript + helperScript), "ci-driver", l.Shared, l.Private, capKiB}
 }
+
+func logCap(outputLimit int64) int64 { return 2*outputLimit + 1<<20 }
 
 // compact drops comments and indentation, which would otherwise be in every pod spec.
 func compact(script string) string {

@@ -3,18 +3,20 @@ package driver
 import (
 	"bytes"
 	"fmt"
+	"math"
 )
 
-// Remark is what the driver noticed about a stage beside its exit code.
-type Remark string
+// ExitReason is what the driver noticed about a stage beside its exit code.
+type ExitReason string
 
-// The remarks of protocol version 1.
+// The exit reasons of protocol version 1.
 const (
-	OutOfMemory Remark = "oom"       // the kernel killed a process of the container during the stage
-	Stopped     Remark = "stopped"   // the stage was still running when it was told to stop
-	Unwritten   Remark = "unwritten" // the stage did not run: its script could not be written
-	Wiped       Remark = "wiped"     // the shared folder has been emptied
-	LogFull     Remark = "full"      // of no stage: the log takes no more output
+	OutOfMemory ExitReason = "oom"       // the kernel killed a process of the container during the stage
+	Stopped     ExitReason = "stopped"   // the stage was still running when it was told to stop
+	Unwritten   ExitReason = "unwritten" // the stage did not run: its script could not be written
+	Wiped       ExitReason = "wiped"     // the shared folder has been emptied
+	LogFull     ExitReason = "full"      // belongs to no stage: the log takes no more output
+	Aborted     ExitReason = "aborted"   // the manager has ended the stage, because its container is dead
 )
 
 // Event is the next piece of the pod's log: output, or a marker.
@@ -28,7 +30,7 @@ type Event struct {
 type Marker struct {
 	Seq      int
 	ExitCode int
-	Remark   Remark
+	Reason   ExitReason
 }
 
 // maxMarkerTail bounds what follows the nonce in a marker: "SEQ CODE REMARK;\n".
@@ -99,7 +101,10 @@ func (d *decoder) marker(data []byte) (marker *Marker, length int, undecided boo
 		return nil, 0, false
 	}
 	marker = new(Marker)
-	if _, err := fmt.Sscanf(string(fields), "%d %d %s", &marker.Seq, &marker.ExitCode, &marker.Remark); err != nil {
+	if _, err := fmt.Sscanf(string(fields), "%d %d %s", &marker.Seq, &marker.ExitCode, &marker.Reason); err != nil {
+		return nil, 0, false
+	}
+	if marker.ExitCode < 0 || marker.ExitCode > math.MaxUint8 {
 		return nil, 0, false
 	}
 	return marker, len(d.prefix) + len(line) + 1, false

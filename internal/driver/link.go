@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -10,10 +11,11 @@ import (
 	"k8s.io/utils/clock"
 )
 
-// Errors that no further session can mend.
+// These errors end a Link, since a new session would meet them again.
 var (
 	ErrSuperseded = errors.New("another manager has taken the job over")
 	ErrWiped      = errors.New("the runner's own folder in the helper container has been emptied")
+	ErrOverrun    = errors.New("the job has written past the limit of the runner's own log in the helper container")
 )
 
 var errClosed = errors.New("the connection to the pod is closed")
@@ -30,11 +32,18 @@ type Config struct {
 	Nonce string
 	// Epoch rises with each owner of the job. A session ends those of all lower epochs.
 	Epoch int
-	// Broken is called each time that a session ends or fails to open, with how long there has been
-	// none. It waits for as long as it sees fit; an error from it ends the Link.
-	Broken func(ctx context.Context, err error, since time.Duration) error
-	// Mended is called when a session opens after Broken.
-	Mended func()
+	// HelperOnly has Dial return before the build container's driver is ready. See Link.Ready.
+	HelperOnly bool
+	// OutputLimit is what HelperCommand was given. Zero leaves the log's length unchecked.
+	OutputLimit int64
+	// CheckOwner is called when the pod says that a later epoch has come, which a job can fake. If it
+	// returns nil, the Link goes on and ignores the pod's epochs. Without it, the pod is believed.
+	CheckOwner func(ctx context.Context) error
+	// OnDisconnect is called each time that a session ends or fails to open, with how long there has
+	// been none. It returns when the next try is due. An error from it ends the Link.
+	OnDisconnect func(ctx context.Context, err error, since time.Duration) error
+	// OnReconnect is called when a session opens after OnDisconnect.
+	OnReconnect func()
 }
 
 // Stage is one script to run. Seq rises from stage to stage.
@@ -56,20 +65,25 @@ type Link struct {
 	err     error // set before done is closed
 	found   note  // what the first session found
 	discard chan struct{}
+	ready   chan struct{}
+	onReady func()
+	// unfenced is set once the pod has lied about the epoch. Only the opener of sessions uses it.
+	unfenced bool
 
-	mu      sync.Mutex
-	want    wishes
-	decoder *decoder
-	noted   int           // the last note that the pod has confirmed
-	news    chan struct{} // closed and replaced when noted rises
+	mu           sync.Mutex
+	want         desiredState
+	decoder      *decoder
+	noted        int           // the last note that the pod has confirmed
+	notedChanged chan struct{} // closed and replaced when noted rises
 }
 
-// wishes is all that a session has to bring about.
-type wishes struct {
+// desiredState is all that a session has to bring about in the pod.
+type desiredState struct {
 	follow bool
 	note   *note
 	stage  *Stage
 	stop   *stop
+	abort  *int // the stage's number
 	exit   bool
 }
 
@@ -83,24 +97,28 @@ type stop struct {
 	grace time.Duration
 }
 
-// Dial opens a first session, and returns once both drivers are ready. ctx bounds only that.
+// Dial opens a first session, and returns once the drivers are ready. ctx bounds only that.
 func Dial(ctx context.Context, config Config) (*Link, error) {
 	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	l := &Link{
 		config: config, cancel: cancel, events: make(chan Event), wake: make(chan struct{}, 1),
-		done: make(chan struct{}), discard: make(chan struct{}), news: make(chan struct{}),
+		done: make(chan struct{}), discard: make(chan struct{}), notedChanged: make(chan struct{}), ready: make(chan struct{}),
 	}
-	first := l.open(life, false)
-	if err := first.greeted(ctx); err != nil {
+	l.onReady = sync.OnceFunc(func() { close(l.ready) })
+	first, err := l.open(life, ctx, false)
+	if errors.Is(err, ErrSuperseded) && l.checkOwner(ctx) == nil {
+		first, err = l.open(life, ctx, false)
+	}
+	if err != nil {
 		cancel()
 		return nil, err
 	}
 	l.found, l.noted = first.found, first.found.number
-	go l.keep(life, first)
+	go l.run(life, first)
 	return l, nil
 }
 
-func (l *Link) keep(ctx context.Context, current *session) {
+func (l *Link) run(ctx context.Context, current *session) {
 	defer close(l.done)
 	for l.err == nil {
 		current, l.err = l.reopen(ctx, current.serve())
@@ -110,32 +128,48 @@ func (l *Link) keep(ctx context.Context, current *session) {
 func (l *Link) reopen(ctx context.Context, cause error) (*session, error) {
 	for broke := l.config.Clock.Now(); ; {
 		switch {
-		case ctx.Err() != nil, l.wishes().exit:
+		case ctx.Err() != nil, l.desired().exit:
 			return nil, errClosed
-		case errors.Is(cause, ErrSuperseded), errors.Is(cause, ErrWiped):
+		case errors.Is(cause, ErrWiped), errors.Is(cause, ErrOverrun):
 			return nil, cause
+		case errors.Is(cause, ErrSuperseded):
+			if err := l.checkOwner(ctx); err != nil {
+				return nil, err
+			}
 		}
-		if err := l.config.Broken(ctx, cause, l.config.Clock.Since(broke)); err != nil {
+		if err := l.config.OnDisconnect(ctx, cause, l.config.Clock.Since(broke)); err != nil {
 			return nil, err
 		}
-		next := l.open(ctx, true)
-		limit, cancel := context.WithTimeoutCause(ctx, silenceLimit, errSilent)
-		cause = next.greeted(limit)
+		limit, cancel := context.WithTimeoutCause(ctx, helloTimeout, errSilent)
+		next, err := l.open(ctx, limit, true)
 		cancel()
-		if cause == nil {
-			l.config.Mended()
+		if err == nil {
+			l.config.OnReconnect()
 			return next, nil
 		}
+		cause = err
 	}
 }
+
+func (l *Link) checkOwner(ctx context.Context) error {
+	if l.config.CheckOwner == nil {
+		return ErrSuperseded
+	}
+	err := l.config.CheckOwner(ctx)
+	l.unfenced = err == nil
+	return err
+}
+
+// Ready is closed once the build container's driver has started. If that is after Dial, it takes Follow.
+func (l *Link) Ready() <-chan struct{} { return l.ready }
 
 // LastNote returns the note that an earlier owner left, if any.
 func (l *Link) LastNote() []byte { return l.found.data }
 
 // Follow starts Events at the log's offset. Call it once.
 func (l *Link) Follow(offset int64) {
-	l.wish(func(w *wishes) {
-		w.follow = true
+	l.update(func(d *desiredState) {
+		d.follow = true
 		l.decoder = newDecoder(l.config.Nonce, offset)
 	})
 }
@@ -147,22 +181,28 @@ func (l *Link) Events() <-chan Event { return l.events }
 func (l *Link) Discard() { close(l.discard) }
 
 // Start runs a stage, unless it or a later one has been started before.
-func (l *Link) Start(stage Stage) { l.wish(func(w *wishes) { w.stage = &stage }) }
+func (l *Link) Start(stage Stage) { l.update(func(d *desiredState) { d.stage = &stage }) }
 
 // Stop sends SIGTERM to a stage's process group, and SIGKILL to what is left of it after grace. The
 // stage's marker follows.
 func (l *Link) Stop(seq int, grace time.Duration) {
-	l.wish(func(w *wishes) { w.stop = &stop{seq, grace} })
+	l.update(func(d *desiredState) { d.stop = &stop{seq, grace} })
 }
 
-// Note replaces the note in the pod with one line of text, and returns a ticket for Noted.
+// Abort ends a stage whose container has died. Its marker follows all that the stage has printed.
+func (l *Link) Abort(seq int) { l.update(func(d *desiredState) { d.abort = &seq }) }
+
+// Note replaces the note in the pod with one line of text, and returns a ticket for Noted. The same
+// text gets the same ticket, so a caller on a slow link can ask again without starting over.
 func (l *Link) Note(data []byte) (ticket int) {
-	l.wish(func(w *wishes) {
-		ticket = l.found.number + 1
-		if w.note != nil {
-			ticket = w.note.number + 1
+	l.update(func(d *desiredState) {
+		switch {
+		case d.note == nil:
+			d.note = &note{l.found.number + 1, data}
+		case !bytes.Equal(d.note.data, data):
+			d.note = &note{d.note.number + 1, data}
 		}
-		w.note = &note{ticket, data}
+		ticket = d.note.number
 	})
 	return ticket
 }
@@ -171,13 +211,13 @@ func (l *Link) Note(data []byte) (ticket int) {
 func (l *Link) Noted(ctx context.Context, ticket int) error {
 	for {
 		l.mu.Lock()
-		noted, news := l.noted, l.news
+		noted, notedChanged := l.noted, l.notedChanged
 		l.mu.Unlock()
 		if noted >= ticket {
 			return nil
 		}
 		select {
-		case <-news:
+		case <-notedChanged:
 		case <-l.done:
 			return l.err
 		case <-ctx.Done():
@@ -187,7 +227,7 @@ func (l *Link) Noted(ctx context.Context, ticket int) error {
 }
 
 // Exit tells both drivers to end, which ends their containers and then the Link.
-func (l *Link) Exit() { l.wish(func(w *wishes) { w.exit = true }) }
+func (l *Link) Exit() { l.update(func(d *desiredState) { d.exit = true }) }
 
 // Done is closed when the Link has ended for good.
 func (l *Link) Done() <-chan struct{} { return l.done }
@@ -201,7 +241,7 @@ func (l *Link) Close() {
 	<-l.done
 }
 
-func (l *Link) wish(change func(*wishes)) {
+func (l *Link) update(change func(*desiredState)) {
 	l.mu.Lock()
 	change(&l.want)
 	l.mu.Unlock()
@@ -211,7 +251,7 @@ func (l *Link) wish(change func(*wishes)) {
 	}
 }
 
-func (l *Link) wishes() wishes {
+func (l *Link) desired() desiredState {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.want
@@ -221,6 +261,6 @@ func (l *Link) confirm(number int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.noted = max(l.noted, number)
-	close(l.news)
-	l.news = make(chan struct{})
+	close(l.notedChanged)
+	l.notedChanged = make(chan struct{})
 }

@@ -24,6 +24,7 @@ import (
 type localPod struct {
 	*testing.T
 	layout Layout
+	bin    string
 	link   *Link
 	seq    int
 	end    int64
@@ -33,25 +34,35 @@ type localPod struct {
 	cut context.CancelFunc
 }
 
-func startPod(t *testing.T, shell string, outputLimit int64) *localPod {
+func newPod(t *testing.T, shell string) *localPod {
 	t.Helper()
 	program, err := exec.LookPath(shell)
 	if err != nil {
 		t.Skipf("no %s on this machine", shell)
 	}
-	p := &localPod{T: t, layout: Layout{Shared: t.TempDir(), Private: t.TempDir()}}
+	p := &localPod{T: t, layout: Layout{Shared: t.TempDir(), Private: t.TempDir()}, bin: t.TempDir()}
 	// The build's driver starts itself anew with the sh that it finds.
-	bin := t.TempDir()
-	require.NoError(t, os.Symlink(program, filepath.Join(bin, "sh")))
+	require.NoError(t, os.Symlink(program, filepath.Join(p.bin, "sh")))
 	t.Cleanup(p.exited.Wait)
-	for _, argv := range [][]string{p.layout.BuildCommand(), p.layout.HelperCommand(outputLimit)} {
-		driver := exec.Command(argv[0], argv[1:]...)
-		driver.Env = append(os.Environ(), "PATH="+bin+":"+os.Getenv("PATH"))
-		driver.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-		require.NoError(t, driver.Start())
-		p.exited.Go(func() { _ = driver.Wait() })
-		t.Cleanup(func() { _ = syscall.Kill(-driver.Process.Pid, syscall.SIGKILL) })
-	}
+	return p
+}
+
+func (p *localPod) start(argv []string) (kill func()) {
+	driver := exec.Command(argv[0], argv[1:]...)
+	driver.Env = append(os.Environ(), "PATH="+p.bin+":"+os.Getenv("PATH"))
+	driver.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	require.NoError(p, driver.Start())
+	p.exited.Go(func() { _ = driver.Wait() })
+	kill = sync.OnceFunc(func() { _ = syscall.Kill(-driver.Process.Pid, syscall.SIGKILL) })
+	p.Cleanup(kill)
+	return kill
+}
+
+func startPod(t *testing.T, shell string, outputLimit int64) *localPod {
+	t.Helper()
+	p := newPod(t, shell)
+	p.start(p.layout.BuildCommand())
+	p.start(p.layout.HelperCommand(outputLimit))
 	p.link = p.dial(0)
 	p.link.Follow(0)
 	return p
@@ -80,7 +91,7 @@ func (p *localPod) exec(ctx context.Context, argv []string, stdin io.Reader, std
 func (p *localPod) config(epoch int) Config {
 	return Config{
 		Exec: p.exec, Layout: p.layout, Clock: clock.RealClock{}, Nonce: "nonce", Epoch: epoch,
-		Broken: func(context.Context, error, time.Duration) error { return nil }, Mended: func() {},
+		OnDisconnect: func(context.Context, error, time.Duration) error { return nil }, OnReconnect: func() {},
 	}
 }
 
@@ -180,7 +191,7 @@ func TestStopEndsAChildThatIgnoresSIGTERM(t *testing.T) {
 		// With job control the child is in a process group of its own, as under GNU timeout.
 		script := `set -m; (trap '' TERM; echo on; while :; do echo tick; sleep 0.05; done) & wait`
 		_, marker := p.run(Build, script, once("on", func() { p.link.Stop(p.seq, time.Second) }))
-		assert.Equal(t, Marker{Seq: 1, ExitCode: 143, Remark: Stopped}, marker)
+		assert.Equal(t, Marker{Seq: 1, ExitCode: 143, Reason: Stopped}, marker)
 		output, _ := p.run(Build, "sleep 0.3")
 		assert.Empty(t, output, "the child outlived its stage")
 	})
@@ -198,7 +209,7 @@ func TestSurvivesAnEmptiedFolder(t *testing.T) {
 	eachShell(t, func(t *testing.T, p *localPod) {
 		output, marker := p.run(Build, "rm "+p.layout.Shared+"/*; echo a")
 		assert.Equal(t, "a\n", output)
-		assert.Equal(t, Wiped, marker.Remark)
+		assert.Equal(t, Wiped, marker.Reason)
 		output, _ = p.run(Build, "echo b")
 		assert.Equal(t, "b\n", output)
 	})
@@ -209,7 +220,7 @@ func TestUnwritableScriptEndsItsStage(t *testing.T) {
 	p := startPod(t, "sh", 0)
 	require.NoError(t, os.RemoveAll(p.layout.Shared))
 	_, marker := p.run(Build, "true")
-	assert.Equal(t, Marker{Seq: 1, ExitCode: 1, Remark: Unwritten}, marker)
+	assert.Equal(t, Marker{Seq: 1, ExitCode: 1, Reason: Unwritten}, marker)
 }
 
 func TestLogIsCapped(t *testing.T) {
@@ -250,9 +261,9 @@ func TestTakeover(t *testing.T) {
 	for _, text := range []string{`"a"`, `"b"`, `"c"`} {
 		require.NoError(t, old.Noted(t.Context(), old.Note([]byte(text))))
 	}
-	pulse, err := Probe(t.Context(), p.exec, p.layout)
+	beat, err := Probe(t.Context(), p.exec, p.layout)
 	require.NoError(t, err)
-	assert.True(t, pulse.Connected)
+	assert.True(t, beat.Connected)
 
 	p.link = p.dial(2)
 	assert.Equal(t, `"c"`, string(p.link.LastNote()))
@@ -266,4 +277,72 @@ func TestTakeover(t *testing.T) {
 	assert.Equal(t, "second\n", output)
 	output, _ = p.run(Build, "echo third")
 	assert.Equal(t, "third\n", output)
+}
+
+func TestAForgedEpochDoesNotEndTheOwnersLink(t *testing.T) {
+	t.Parallel()
+	p := startPod(t, "sh", 1<<20)
+	p.link.Close()
+	config := p.config(1)
+	config.CheckOwner = func(context.Context) error { return nil }
+	for _, when := range []string{"while attached", "before the attach"} {
+		link, err := Dial(t.Context(), config)
+		require.NoError(t, err, when)
+		p.link = link
+		link.Follow(p.end)
+		p.run(Helper, ": >"+p.layout.Private+"/retired.1")
+		output, _ := p.run(Build, "echo next")
+		assert.Equal(t, "next\n", output, when)
+		link.Close()
+	}
+}
+
+func TestTheHelperWorksWithoutTheBuildContainer(t *testing.T) {
+	t.Parallel()
+	p := newPod(t, "sh")
+	p.start(p.layout.HelperCommand(1 << 20))
+	config := p.config(0)
+	config.HelperOnly = true
+	link, err := Dial(t.Context(), config)
+	require.NoError(t, err)
+	t.Cleanup(link.Close)
+	p.link = link
+	link.Follow(0)
+	output, _ := p.run(Helper, "echo early")
+	assert.Equal(t, "early\n", output)
+	select {
+	case <-link.Ready():
+		t.Fatal("the build container is ready before it has started")
+	default:
+	}
+
+	kill := p.start(p.layout.BuildCommand())
+	<-link.Ready()
+	output, marker := p.run(Build, "echo last words; sleep 1", once("words", func() {
+		kill()
+		link.Abort(p.seq)
+	}))
+	assert.Equal(t, "last words\n", output)
+	assert.Equal(t, Aborted, marker.Reason)
+	output, _ = p.run(Helper, "echo late")
+	assert.Equal(t, "late\n", output)
+}
+
+func TestAJobCannotFloodTheManager(t *testing.T) {
+	t.Parallel()
+	p := startPod(t, "sh", 1)
+	p.link.Close()
+	config := p.config(0)
+	config.OutputLimit = 1
+	link, err := Dial(t.Context(), config)
+	require.NoError(t, err)
+	link.Follow(0)
+	link.Discard()
+	link.Start(Stage{Seq: 1, Container: Helper, Script: "head -c 3000000 /dev/zero >>" + p.layout.Private + "/log"})
+	<-link.Done()
+	require.ErrorIs(t, link.Err(), ErrOverrun)
+
+	require.NoError(t, os.WriteFile(p.layout.Private+"/beat", []byte(strings.Repeat("1", 5000)+" 1\n"), 0o600))
+	_, err = Probe(t.Context(), p.exec, p.layout)
+	require.ErrorContains(t, err, "too long")
 }

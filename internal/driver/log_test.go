@@ -17,7 +17,7 @@ func transcript(log string, size int) string {
 		for _, event := range d.decode(chunk) {
 			out.Write(event.Output)
 			if m := event.Marker; m != nil {
-				fmt.Fprintf(&out, "<%d %d %s @%d>", m.Seq, m.ExitCode, m.Remark, event.End)
+				fmt.Fprintf(&out, "<%d %d %s @%d>", m.Seq, m.ExitCode, m.Reason, event.End)
 			}
 		}
 	}
