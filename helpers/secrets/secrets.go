@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"gitlab.com/gitlab-org/gitlab-runner/helpers/featureflags"
-	"k8s.io/utils/clock"
 
+	"github.com/gitlabrunner/gitlab-runner/internal/backoff"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 )
 
@@ -31,29 +31,26 @@ type request struct {
 // Resolve returns the job's secrets as masked, raw variables, sorted by name. It tries as often as
 // SECRETS_RETRIEVAL_ATTEMPTS says. Its errors are *spec.Failure.
 func Resolve(ctx context.Context, job *spec.Job) (spec.Variables, error) {
-	return resolve(ctx, job, clock.RealClock{})
+	return resolve(ctx, job, backoff.Sleep)
 }
 
-func resolve(ctx context.Context, job *spec.Job, clk clock.Clock) (spec.Variables, error) {
+func resolve(ctx context.Context, job *spec.Job, sleep func(context.Context, time.Duration) error) (spec.Variables, error) {
 	requests, err := parse(job)
 	if err != nil || len(requests) == 0 {
 		return nil, err
 	}
 	attempts, _ := strconv.Atoi(job.Get("SECRETS_RETRIEVAL_ATTEMPTS")) // Anything but a number means one.
-	wait := firstWait
+	waits := backoff.New(firstWait, longestWait)
 	for attempt := 1; ; attempt++ {
 		variables, err := fetch(ctx, requests, job.Flag(featureflags.EnableSecretResolvingFailsIfMissing))
 		if err == nil || attempt >= min(attempts, maxAttempts) {
 			return variables, err
 		}
 		if !job.Flag(featureflags.UseExponentialBackoffStageRetry) {
-			wait = firstWait
+			waits.Reset()
 		}
-		select {
-		case <-ctx.Done():
+		if sleep(ctx, waits.Next()) != nil {
 			return nil, err
-		case <-clk.After(wait):
-			wait = min(2*wait, longestWait)
 		}
 	}
 }

@@ -14,7 +14,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	clocktesting "k8s.io/utils/clock/testing"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
@@ -123,28 +122,34 @@ func TestAMissingSecretMayBeEmpty(t *testing.T) {
 	assert.Equal(t, spec.Variables{{Key: "DB", File: true, Masked: true, Raw: true}}, variables)
 }
 
-// impatient is a clock whose waits are over at once.
-type impatient struct {
-	clocktesting.FakeClock
-
-	waits []time.Duration
-}
-
-func (c *impatient) After(wait time.Duration) <-chan time.Time {
-	c.waits = append(c.waits, wait)
-	return time.After(0)
-}
-
 func TestAttempts(t *testing.T) {
-	vault, logins := serveVault(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusBadGateway) })
-	job, err := jobWith(t, `{"DB": `+secret("kv-v2", "db", "password", "")+`}`, vault, "SECRETS_RETRIEVAL_ATTEMPTS=99")
-	require.NoError(t, err)
+	for name, tc := range map[string]struct {
+		flag    string
+		seconds []float64
+	}{
+		"the wait doubles":      {flag: "true", seconds: []float64{5, 10, 20, 40, 80, 160, 300, 300, 300}},
+		"the flag keeps it low": {flag: "false", seconds: []float64{5, 5, 5, 5, 5, 5, 5, 5, 5}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			vault, logins := serveVault(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusBadGateway) })
+			job, err := jobWith(t, `{"DB": `+secret("kv-v2", "db", "password", "")+`}`, vault,
+				"SECRETS_RETRIEVAL_ATTEMPTS=99", "FF_USE_EXPONENTIAL_BACKOFF_STAGE_RETRY="+tc.flag)
+			require.NoError(t, err)
 
-	var clock impatient
-	_, err = resolve(t.Context(), job, &clock)
-	assert.ErrorContains(t, err, "502")
-	assert.EqualValues(t, 10, logins.Load())
-	assert.Equal(t, "[5s 10s 20s 40s 1m20s 2m40s 5m0s 5m0s 5m0s]", fmt.Sprint(clock.waits))
+			var waits []time.Duration
+			_, err = resolve(t.Context(), job, func(_ context.Context, wait time.Duration) error {
+				waits = append(waits, wait)
+				return nil
+			})
+			assert.ErrorContains(t, err, "502")
+			assert.EqualValues(t, 10, logins.Load())
+			require.Len(t, waits, len(tc.seconds))
+			const jitter = 0.201
+			for i, want := range tc.seconds {
+				assert.InEpsilon(t, want, waits[i].Seconds(), jitter)
+			}
+		})
+	}
 }
 
 func TestAJobThatEndsStopsAsking(t *testing.T) {

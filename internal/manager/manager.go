@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/internal/backoff"
 )
 
 // state is where the process is in its life. The names are those of upstream's metric.
@@ -140,8 +141,7 @@ func (m *manager) pause(ctx context.Context, changed <-chan struct{}, until time
 
 // sleep reports whether ctx outlasted the wait.
 func (m *manager) sleep(ctx context.Context, d time.Duration) bool {
-	m.pause(ctx, nil, m.clock.Now().Add(d))
-	return ctx.Err() == nil
+	return backoff.Sleep(ctx, d) == nil
 }
 
 // until is await for a condition that time alone does not change.

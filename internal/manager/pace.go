@@ -7,6 +7,7 @@ import (
 	"gitlab.com/gitlab-org/gitlab-runner/helpers/featureflags"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/internal/backoff"
 	"github.com/gitlabrunner/gitlab-runner/internal/network"
 )
 
@@ -58,6 +59,8 @@ type pace struct {
 	// barred is the end of a wait that the answer to another open request must not shorten.
 	barred             time.Time
 	failures, refusals int
+	// waits is the back-off of the present run of failures.
+	waits *backoff.Backoff
 }
 
 func (p *pace) due() time.Time { return later(p.next, p.barred) }
@@ -115,14 +118,19 @@ func (p *pace) gotNothing(offer network.Offer, opened, now time.Time) {
 
 // failed backs off, for as long as GitLab asks if it does.
 func (p *pace) failed(err error, now time.Time) {
-	wait := min(p.interval<<min(p.failures, 4), max(p.interval, maxBackoff))
+	limit := max(p.interval, maxBackoff)
+	if p.failures == 0 || p.waits == nil {
+		p.waits = backoff.New(p.interval, limit)
+	}
+	wait := min(p.waits.Next(), limit)
 	p.flowing, p.extra = false, 0
 	p.failures++
 	if status, ok := errors.AsType[*network.StatusError](err); ok {
 		wait = max(wait, status.RetryAfter)
 	}
 	if errors.Is(err, network.ErrForbidden) {
-		if p.refusals++; p.refusals >= p.refusalLimit {
+		p.refusals++
+		if p.refusals >= p.refusalLimit {
 			wait = max(wait, p.rest)
 		}
 	}
@@ -134,6 +142,9 @@ func (p *pace) failed(err error, now time.Time) {
 func (p *pace) reset(settings pacing) {
 	if p.refusals > 0 {
 		p.refusals, p.failures, p.barred = 0, 0, time.Time{}
+	}
+	if settings.interval != p.interval {
+		p.waits = nil
 	}
 	p.pacing, p.next, p.spent = settings, time.Time{}, time.Time{}
 }

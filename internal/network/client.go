@@ -20,6 +20,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/internal/backoff"
 	"github.com/gitlabrunner/gitlab-runner/internal/gitlabhttp"
 	"github.com/gitlabrunner/gitlab-runner/internal/version"
 )
@@ -56,6 +57,7 @@ type Client struct {
 	http      *http.Client
 	metrics   *Metrics
 	clock     clock.Clock
+	sleep     func(context.Context, time.Duration) error
 }
 
 // New returns a client for the runner. It reads the TLS files, and makes no call.
@@ -83,6 +85,7 @@ func New(runner *common.RunnerConfig, systemID string, opts Options) (*Client, e
 		http:      &http.Client{Transport: transport, CheckRedirect: checkRedirect},
 		metrics:   opts.Metrics,
 		clock:     opts.Clock,
+		sleep:     backoff.Sleep,
 	}, nil
 }
 

@@ -1,6 +1,7 @@
 package network
 
 import (
+	"context"
 	"encoding/json"
 	"io"
 	"net/http"
@@ -14,7 +15,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"k8s.io/utils/clock"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/internal/gitlabhttp"
@@ -76,15 +76,14 @@ func (g *gitlab) calls() []received {
 	return g.seen
 }
 
-// hurriedClock notes each wait, and ends it at once.
-type hurriedClock struct {
-	clock.RealClock
-	waits []time.Duration
-}
-
-func (c *hurriedClock) NewTimer(d time.Duration) clock.Timer {
-	c.waits = append(c.waits, d)
-	return c.RealClock.NewTimer(0)
+// hurry ends each of the client's waits at once, and notes it.
+func hurry(client *Client) *[]time.Duration {
+	var waits []time.Duration
+	client.sleep = func(ctx context.Context, d time.Duration) error {
+		waits = append(waits, d)
+		return ctx.Err()
+	}
+	return &waits
 }
 
 func clientOf(t *testing.T, handler http.Handler, opts Options) *Client {
@@ -99,7 +98,9 @@ func clientOf(t *testing.T, handler http.Handler, opts Options) *Client {
 func serve(t *testing.T, answers ...canned) (*Client, *gitlab) {
 	t.Helper()
 	server := &gitlab{answers: answers}
-	return clientOf(t, server, Options{Clock: &hurriedClock{}}), server
+	client := clientOf(t, server, Options{})
+	hurry(client)
+	return client, server
 }
 
 func TestAPIURL(t *testing.T) {
@@ -130,6 +131,7 @@ func TestRetries(t *testing.T) {
 	for name, tc := range map[string]struct {
 		answers []canned
 		waits   []time.Duration
+		jitter  float64
 		err     string
 	}{
 		"follows Retry-After": {answers: []canned{{429, "", []string{"Retry-After", "7"}}, ok}, waits: []time.Duration{7 * time.Second}},
@@ -145,23 +147,24 @@ func TestRetries(t *testing.T) {
 		"doubles its wait, and gives up": {
 			answers: []canned{{status: 502, body: "<html>"}},
 			waits:   []time.Duration{100 * time.Millisecond, 200 * time.Millisecond, 400 * time.Millisecond, 800 * time.Millisecond},
+			jitter:  0.201,
 			err:     "GitLab answered 502 Bad Gateway",
 		},
 		"does not repeat a refusal": {answers: []canned{{status: 403, body: `{"message":"403 Forbidden"}`}}, err: "GitLab answered 403 Forbidden"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			clk := &hurriedClock{}
-			_, err := clientOf(t, &gitlab{answers: tc.answers}, Options{Clock: clk}).Verify(t.Context())
+			client := clientOf(t, &gitlab{answers: tc.answers}, Options{})
+			waits := hurry(client)
+			_, err := client.Verify(t.Context())
 			if tc.err == "" {
 				require.NoError(t, err)
 			} else {
 				require.EqualError(t, err, tc.err)
 			}
-			var waits []time.Duration
-			for _, wait := range clk.waits {
-				waits = append(waits, wait.Truncate(firstBackoff))
+			require.Len(t, *waits, len(tc.waits))
+			for i, want := range tc.waits {
+				assert.InEpsilon(t, want, (*waits)[i], tc.jitter)
 			}
-			assert.Equal(t, tc.waits, waits)
 		})
 	}
 }

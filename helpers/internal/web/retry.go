@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/gitlabrunner/gitlab-runner/helpers/internal/console"
+	"github.com/gitlabrunner/gitlab-runner/internal/backoff"
 	"github.com/gitlabrunner/gitlab-runner/internal/gitlabhttp"
 )
 
@@ -38,33 +39,34 @@ func Final(err error) error { return finalError{err} }
 
 // Run calls try, counting from 0, until it succeeds or no more tries are due, and returns its last error.
 func (r Retry) Run(ctx context.Context, out console.Console, what string, try func(attempt int) error) error {
+	waits := r.waits()
 	for attempt := 0; ; attempt++ {
 		err := try(attempt)
 		if err == nil || ctx.Err() != nil {
 			return err
 		}
-		wait, again := r.next(attempt, err, time.Now())
+		wait, again := r.next(attempt, waits.Next(), err, time.Now())
 		if !again {
 			return err
 		}
-		out.Warnf("%s... %v. Retrying in %s", what, err, wait)
-		select {
-		case <-ctx.Done():
+		out.Warnf("%s... %v. Retrying in %s", what, err, wait.Round(10*time.Millisecond))
+		if backoff.Sleep(ctx, wait) != nil {
 			return err
-		case <-time.After(wait):
 		}
 	}
 }
 
-// next decides whether the failed attempt is followed by another, and how soon.
-func (r Retry) next(attempt int, err error, now time.Time) (time.Duration, bool) {
+func (r Retry) waits() *backoff.Backoff { return backoff.New(r.Wait, longestBackoff) }
+
+// next decides whether the failed attempt is followed by another, and whether the server's word replaces wait.
+func (r Retry) next(attempt int, wait time.Duration, err error, now time.Time) (time.Duration, bool) {
 	_, final := errors.AsType[finalError](err)
 	_, local := errors.AsType[*fs.PathError](err)
 	if final || local {
 		return 0, false
 	}
 
-	retries, wait := r.Retries, min(r.Wait<<min(attempt, overloadTries), longestBackoff)
+	retries := r.Retries
 	status, answered := errors.AsType[*StatusError](err)
 	if !answered {
 		return wait, attempt < retries

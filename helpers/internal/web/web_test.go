@@ -27,9 +27,9 @@ func TestNext(t *testing.T) {
 		want    time.Duration
 	}{
 		"a broken connection":          {err: io.ErrUnexpectedEOF, want: time.Second},
-		"the wait doubles":             {attempt: 1, err: &StatusError{Code: 500}, want: 2 * time.Second},
+		"a second retry":               {attempt: 1, err: &StatusError{Code: 500}, want: time.Second},
 		"retries run out":              {attempt: 2, err: &StatusError{Code: 503}, want: never},
-		"patience outlasts a restart":  {patient: true, attempt: 6, err: &StatusError{Code: 502}, want: time.Minute},
+		"patience outlasts a restart":  {patient: true, attempt: 6, err: &StatusError{Code: 502}, want: time.Second},
 		"patience ends":                {patient: true, attempt: 7, err: &StatusError{Code: 503}, want: never},
 		"patience is not for a bug":    {patient: true, attempt: 2, err: &StatusError{Code: 500}, want: never},
 		"a refusal":                    {err: &StatusError{Code: 403}, want: never},
@@ -43,12 +43,20 @@ func TestNext(t *testing.T) {
 	}
 	for name, test := range tests {
 		t.Run(name, func(t *testing.T) {
-			wait, again := Retry{Retries: 2, Wait: time.Second, Patient: test.patient}.next(test.attempt, test.err, now)
+			wait, again := Retry{Retries: 2, Patient: test.patient}.next(test.attempt, time.Second, test.err, now)
 			if !again {
 				wait = never
 			}
 			assert.Equal(t, test.want, wait)
 		})
+	}
+}
+
+func TestWaitsDoubleUpToAMinute(t *testing.T) {
+	const jitter = 0.201
+	waits := Retry{Wait: time.Second}.waits()
+	for _, want := range []float64{1, 2, 4, 8, 16, 32, 60, 60} {
+		assert.InEpsilon(t, want, waits.Next().Seconds(), jitter)
 	}
 }
 
