@@ -131,7 +131,7 @@ func newCall(endpoint, method, path, tokenHeader, token string) call {
 }
 
 func (r call) withJSON(body any) call {
-	r.body, _ = json.Marshal(body) //nolint:errchkjson // Bodies hold only strings, numbers and booleans.
+	r.body, _ = json.Marshal(body) // Bodies hold only strings, numbers and booleans.
 	r.header.Set("Content-Type", "application/json")
 	return r
 }

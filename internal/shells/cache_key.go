@@ -37,9 +37,9 @@ func newCacheKey(job *spec.Job, given string) (cacheKey, error) {
 	plain := cachePlace{object: cleaned, file: cleaned + "/cache.zip"}
 	switch {
 	case !job.Flag(featureflags.HashCacheKeys):
-		return cacheKey{name: cleaned, main: plain, other: hashed}, err //nolint:wrapcheck // it names the key and the fault
+		return cacheKey{name: cleaned, main: plain, other: hashed}, err // The error names the key and the fault.
 	case err != nil:
-		return cacheKey{name: given, main: hashed, other: hashed}, nil //nolint:nilerr // any key has a hash
+		return cacheKey{name: given, main: hashed, other: hashed}, nil // Any key has a hash.
 	}
 	return cacheKey{name: given, main: hashed, other: plain}, nil
 }

@@ -12,7 +12,7 @@ import (
 )
 
 // passwordVariable holds the repository's password while get_sources runs.
-const passwordVariable = "_runner_git_password" //nolint:gosec // a variable's name
+const passwordVariable = "_runner_git_password"
 
 // gitConfigFile holds the job's Git settings and credentials, outside the checkout. The repository
 // and its submodules include it.
