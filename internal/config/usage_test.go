@@ -118,7 +118,8 @@ func member(owner types.Type, name string) string {
 // typeCheckProgram checks each of the binary's own packages against its compiled imports.
 func typeCheckProgram(t *testing.T) []checkedPackage {
 	list := exec.CommandContext(t.Context(), "go", "list", "-deps", "-export", "-json=ImportPath,Dir,GoFiles,Export", module+"/internal/commands")
-	list.Stderr = t.Output()
+	// Under the race detector cgo is on, and the whole program would be compiled once more for that.
+	list.Env, list.Stderr = append(os.Environ(), "CGO_ENABLED=0"), t.Output()
 	listing, err := list.Output()
 	require.NoError(t, err)
 

@@ -116,7 +116,10 @@ func (w *world) start(config *common.Config) {
 	w.pass(time.Second)
 }
 
+// pass lets time go by. Tests read the world without its lock while all else waits, and the race detector
+// does not know that a timer fires after those reads. Taking the lock once shows it that order.
 func (w *world) pass(d time.Duration) {
+	w.with(func() {})
 	time.Sleep(d)
 	synctest.Wait()
 }
