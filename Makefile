@@ -1,6 +1,6 @@
 .DEFAULT_GOAL := help
 
-# The binary is static, and one setting for all targets lets them share the build cache.
+# The binary is static, and one setting lets the targets share the build cache. Only the race detector needs cgo.
 export CGO_ENABLED := 0
 
 MODULE := github.com/gitlabrunner/gitlab-runner
@@ -23,6 +23,11 @@ ASK_FOR_ROOT = @[ "$$(id -u)" = 0 ] || [ ! -t 0 ] || ! command -v sudo >/dev/nul
 # RUNNER and HELPER put other binaries under test.
 UNDER_TEST = $(if $(RUNNER),E2E_RUNNER=$(abspath $(RUNNER))) $(if $(HELPER),E2E_HELPER=$(abspath $(HELPER)))
 
+# The tests run under the race detector where there is a C compiler. RACE=0 turns it off.
+HAS_CC = $(shell $$(go env CC) -E -include stdlib.h -x c /dev/null >/dev/null 2>&1 && echo yes)
+RACE = $(if $(HAS_CC),1,0)
+GO_TEST = $(if $(filter 1,$(RACE)),CGO_ENABLED=1 go test -race,go test)
+
 ##@ Start here
 
 .PHONY: help
@@ -44,16 +49,25 @@ test: ## Run the unit tests, then the end-to-end tests on a throw-away cluster
 
 ##@ Develop
 
+.PHONY: check-cc
+check-cc:
+	@if [ "$(origin RACE)" = file ] && [ -z "$(HAS_CC)" ]; then \
+		echo "LEFT OUT: the race detector, because it needs a C compiler and the C library's headers"; \
+		[ "$$CI" != true ]; \
+	fi
+
 .PHONY: unit
-unit: ## Run the unit tests
+unit: check-cc ## Run the unit tests; RACE=0 leaves out the race detector
 	@echo "==> Running the unit tests; compiling them for the first time takes a few minutes"
-	@busybox=$(call tool,busybox); PATH="$$PATH$${busybox:+:$${busybox%/*}}" go test $(UNIT_PACKAGES)
+	@busybox=$(call tool,busybox); PATH="$$PATH$${busybox:+:$${busybox%/*}}" $(GO_TEST) $(UNIT_PACKAGES)
+	@# The simulation scales itself down under the race detector, so it runs once more at its full size.
+	@if [ -n "$$(go list ./internal/kube/sim/... 2>/dev/null)" ]; then go test ./internal/kube/sim/...; fi
 
 .PHONY: e2e
-e2e: ## Run the end-to-end tests; RUN=regexp picks some
+e2e: check-cc ## Run the end-to-end tests; RUN=regexp picks some, RACE=0 leaves out the race detector
 	$(ASK_FOR_ROOT)
 	@echo "==> Running the end-to-end tests"
-	@$(UNDER_TEST) go test -count=1 -v -timeout 60m -parallel 8 -run '$(RUN)' ./ci/e2e
+	@$(UNDER_TEST) E2E_RACE=$(RACE) go test -count=1 -v -timeout 60m -parallel 8 -run '$(RUN)' ./ci/e2e
 
 .PHONY: lint
 lint: ## Run golangci-lint, go vet and shellcheck

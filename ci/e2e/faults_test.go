@@ -154,7 +154,7 @@ func TestFailuresNameTheirCause(t *testing.T) {
 func TestAJobThatMisusesItsPod(t *testing.T) {
 	t.Parallel()
 	w := harness.New(t)
-	runner := w.Start(harness.Config{Runner: `environment = ["FF_USE_ADVANCED_POD_SPEC_CONFIGURATION=true"]`, Kubernetes: `
+	runner := w.StartWithoutRaceDetector(harness.Config{Runner: `environment = ["FF_USE_ADVANCED_POD_SPEC_CONFIGURATION=true"]`, Kubernetes: `
 [[runners.kubernetes.pod_spec]]
 name = "a small folder"
 patch = '{"volumes": [{"name": "scripts", "emptyDir": {"medium": "Memory", "sizeLimit": "1Mi"}}]}'`})

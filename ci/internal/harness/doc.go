@@ -29,6 +29,8 @@
 //	E2E_CLUSTER   the folder of a running cluster (see ci/cmd/cluster); default: start one and remove it
 //	E2E_RUNNER    the static binary under test; default: build the working tree
 //	E2E_REVISION  build this git revision in place of the working tree
+//	E2E_RACE      if 1, and E2E_RUNNER is not set, runners have the race detector, and a report fails
+//	              their test; it needs a C compiler
 //	E2E_HELPER    the static binary for the helper image; default: the one under test
 //	E2E_CACHE     the folder for fetched programs
 //	E2E_LOGS      if set, print the logs of tests that pass too

@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
@@ -24,10 +25,10 @@ type Runner struct {
 	SystemID     string
 	// Address is the listen_address.
 	Address string
-	// Env holds variables for Start and CLI, which otherwise get only PATH, HOME, TMPDIR, KUBECONFIG
-	// and CONFIG_FILE.
+	// Env holds variables for Start and CLI, which otherwise get only PATH, HOME, TMPDIR, KUBECONFIG,
+	// CONFIG_FILE and GORACE.
 	Env map[string]string
-	// Binary defaults to the one under test.
+	// Binary defaults to the one under test, or to its twin with the race detector if the run has one.
 	Binary string
 
 	world   *World
@@ -53,7 +54,7 @@ func (w *World) NewRunner() *Runner {
 		Dir: dir, TempDir: filepath.Join(dir, "tmp"), ConfigFile: filepath.Join(dir, "config.toml"), SystemID: "r_" + randomName(12),
 		// A loopback address of its own spares the race for a free port.
 		Address: fmt.Sprintf("127.%d.%d.%d:9252", 1+rand.N(254), rand.N(256), 1+rand.N(254)),
-		Env:     map[string]string{}, Binary: Binary(), world: w,
+		Env:     map[string]string{}, Binary: cmp.Or(os.Getenv(raceRunnerVariable), Binary()), world: w,
 	}
 	w.must(os.MkdirAll(r.TempDir, 0o755))
 	r.WriteFile(".runner_system_id", r.SystemID)
@@ -86,7 +87,10 @@ func (r *Runner) ReadConfig() string {
 func (r *Runner) Command(ctx context.Context, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, r.Binary, args...)
 	cmd.Dir = r.Dir
-	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + r.Dir, "TMPDIR=" + r.TempDir, "KUBECONFIG=" + r.Kubeconfig, "CONFIG_FILE=" + r.ConfigFile}
+	cmd.Env = []string{
+		"PATH=" + os.Getenv("PATH"), "HOME=" + r.Dir, "TMPDIR=" + r.TempDir,
+		"KUBECONFIG=" + r.Kubeconfig, "CONFIG_FILE=" + r.ConfigFile, "GORACE=" + r.raceOptions(),
+	}
 	for name, value := range r.Env {
 		cmd.Env = append(cmd.Env, name+"="+value)
 	}

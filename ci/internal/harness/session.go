@@ -28,6 +28,9 @@ const (
 	runnerVariable   = "E2E_RUNNER"
 	helperVariable   = "E2E_HELPER"
 	revisionVariable = "E2E_REVISION"
+	raceVariable     = "E2E_RACE"
+	// raceRunnerVariable hands the binary with the race detector to the processes that this one starts.
+	raceRunnerVariable = "E2E_RACE_RUNNER"
 	// helperImageVariable is set for the process on the cluster's network only.
 	helperImageVariable = "E2E_HELPER_IMAGE"
 )
@@ -49,7 +52,7 @@ var session struct {
 	unavailable error
 }
 
-// Binary returns the path of the gitlab-runner under test.
+// Binary returns the path of the gitlab-runner under test. It is static, and so fit for images and packages.
 func Binary() string { return os.Getenv(runnerVariable) }
 
 // HelperImage returns the helper image that was built for this run.
@@ -139,7 +142,8 @@ func supervise(ctx context.Context, useSudo bool) error {
 		fmt.Sprintf("%s=/proc/%d/ns/net", host.OuterNetworkVariable, os.Getpid()))
 }
 
-// runnerBinary returns the binary that the user named, or builds one.
+// runnerBinary returns the binary that the user named, or builds one. Under E2E_RACE it also builds the
+// twin with the race detector, which needs cgo and so cannot be the helper.
 func runnerBinary(ctx context.Context, scratch string) (string, error) {
 	if given := os.Getenv(runnerVariable); given != "" {
 		if _, err := os.Stat(given); err != nil {
@@ -170,11 +174,24 @@ func runnerBinary(ctx context.Context, scratch string) (string, error) {
 			}
 			source = export
 		}
-		build := exec.CommandContext(ctx, "go", "build", "-ldflags=-s -w", "-o", binary, ".")
-		build.Dir, build.Env = source, append(os.Environ(), "CGO_ENABLED=0", "GOTMPDIR="+scratch)
-		_, err = host.Output(build)
-		return err
+		if os.Getenv(raceVariable) == "1" {
+			twin := filepath.Join(scratch, "race", "gitlab-runner")
+			if err := build(ctx, source, scratch, "1", "-race", "-o", twin); err != nil {
+				return err
+			}
+			if err := os.Setenv(raceRunnerVariable, twin); err != nil {
+				return err
+			}
+		}
+		return build(ctx, source, scratch, "0", "-o", binary)
 	})
+}
+
+func build(ctx context.Context, source, scratch, cgo string, flags ...string) error {
+	cmd := exec.CommandContext(ctx, "go", append([]string{"build", "-ldflags=-s -w"}, flags...)...)
+	cmd.Dir, cmd.Env = source, append(os.Environ(), "CGO_ENABLED="+cgo, "GOTMPDIR="+scratch)
+	_, err := host.Output(cmd)
+	return err
 }
 
 // runAsRoot leaves HOME to sudo, so that root's files go to root's cache folder and not the user's.

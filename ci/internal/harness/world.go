@@ -129,6 +129,7 @@ func (w *World) tearDown() {
 	}
 	for _, runner := range w.runners {
 		runner.Kill()
+		runner.checkRaces()
 	}
 	for _, step := range w.undo {
 		step()
