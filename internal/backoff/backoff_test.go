@@ -13,9 +13,9 @@ func TestWaitsDoubleUpToTheLimitAndDiffer(t *testing.T) {
 	b := New(time.Second, 5*time.Second)
 	seen := map[time.Duration]bool{}
 	for range 20 {
-		for _, want := range []time.Duration{1, 2, 4, 5, 5} {
+		for _, want := range []float64{1, 2, 4, 5, 5} {
 			wait := b.Next()
-			assert.InEpsilon(t, want*time.Second, wait, jitter+0.001)
+			assert.InEpsilon(t, want, wait.Seconds(), jitter+0.001)
 			seen[wait] = true
 		}
 		b.Reset()
