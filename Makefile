@@ -131,9 +131,9 @@ bench: out/bench ## Measure the runner, or RUNNER=path, beside a bare pod; ARGS=
 	@$(UNDER_TEST) exec out/bench $(ARGS)
 
 .PHONY: soak
-soak: out/soak ## Run JOBS=200 jobs under random faults; SEED=n repeats a run's choices
+soak: out/soak ## Run JOBS=200 jobs under overlapping faults; SEED=n repeats a run's choices, ARGS=-h lists the options
 	$(ASK_FOR_ROOT)
-	@$(UNDER_TEST) exec out/soak $(if $(JOBS),-jobs $(JOBS)) $(if $(SEED),-seed $(SEED))
+	@$(UNDER_TEST) exec out/soak $(if $(JOBS),-jobs $(JOBS)) $(if $(SEED),-seed $(SEED)) $(ARGS)
 
 .PHONY: bench-transfers
 bench-transfers: build out/transferbench ## Measure artifacts and caches beside zip and tar; ARGS=-h lists the options

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"os"
 	"regexp"
 	"time"
@@ -11,12 +12,28 @@ import (
 // jobFrame matches code that runs only on behalf of a job.
 var jobFrame = regexp.MustCompile(`gitlab-runner/(internal/(job|trace)|executors/kubernetes/driver)\.|remotecommand|spdystream|websocket`)
 
-func (s *soak) goroutines() int { return int(s.manager().Metric("go_goroutines")) }
+func (s *soak) checkLeftovers(idleGoroutines int) {
+	s.AwaitNoLeftovers()
+	fmt.Println("No pod, Secret or Service is left")
+	for _, m := range s.managers {
+		s.checkGoroutines(m)
+	}
+	fmt.Printf("No goroutine of a job is left: %d in all, and %d before the first job\n", s.goroutines(), idleGoroutines)
+	s.checkTemporaryFiles()
+	fmt.Printf("No temporary file is left, by any of %d managers\n", len(s.runners))
+}
 
-func (s *soak) checkGoroutines() {
+func (s *soak) goroutines() (count int) {
+	for _, m := range s.managers {
+		count += int(m.Metric("go_goroutines"))
+	}
+	return count
+}
+
+func (s *soak) checkGoroutines(m *manager) {
 	var stacks string
 	for deadline := time.Now().Add(2 * time.Minute); time.Now().Before(deadline); time.Sleep(time.Second) {
-		_, stacks = s.manager().Get("/debug/pprof/goroutine?debug=1")
+		_, stacks = m.Get("/debug/pprof/goroutine?debug=1")
 		require.Contains(s.t, stacks, "goroutine profile")
 		if !jobFrame.MatchString(stacks) {
 			return
@@ -26,9 +43,9 @@ func (s *soak) checkGoroutines() {
 }
 
 func (s *soak) checkTemporaryFiles() {
-	for _, manager := range s.managers {
-		files, err := os.ReadDir(manager.TempDir)
+	for _, runner := range s.runners {
+		files, err := os.ReadDir(runner.TempDir)
 		require.NoError(s.t, err)
-		require.Empty(s.t, files, "files in %s", manager.TempDir)
+		require.Empty(s.t, files, "files in %s", runner.TempDir)
 	}
 }

@@ -3,7 +3,10 @@ package main
 import (
 	"fmt"
 	"math/rand/v2"
+	"net/http"
+	"path"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -21,6 +24,11 @@ type trial struct {
 	*gitlab.Job
 	lines, exitCode int
 	submitted       time.Time
+
+	// removedPod names the pod of this job that the soak has deleted or evicted, if any.
+	removedPod string
+	// unsaved is how long its manager could have written its record, and had not.
+	unsaved time.Duration
 }
 
 func newTrial(server *gitlab.Server, dice *rand.Rand) *trial {
@@ -42,33 +50,47 @@ func newTrial(server *gitlab.Server, dice *rand.Rand) *trial {
 	return t
 }
 
-// problems lists the ways in which the finished job differs from what it should be.
-func (t *trial) problems() []string {
-	var problems []string
-	expect := func(holds bool, format string, args ...any) {
-		if !holds {
-			problems = append(problems, fmt.Sprintf(format, args...))
+func (s *soak) countUnsavedTime(job *trial, elapsed time.Duration) {
+	if p := s.pickedBy(job); p != nil && s.canWrite(p) && !s.sightings.of(job).saved {
+		job.unsaved += elapsed
+	}
+}
+
+// isLost says that the job's manager died before it wrote anything of the job to the cluster. The soak
+// first waits as long as a takeover would take, in case it has missed a record.
+func (s *soak) isLost(job *trial) bool {
+	p := s.pickedBy(job)
+	return p != nil && !p.ended.IsZero() && time.Since(p.ended) > pastTakeover && !s.sightings.of(job).saved
+}
+
+// evidenceOf gathers all that is known of a job. updates is every job update that GitLab has received.
+func (s *soak) evidenceOf(job *trial, updates []gitlab.Call) evidence {
+	log := job.Log()
+	return evidence{
+		lines: job.lines, exitCode: job.exitCode,
+		status: job.Status(), results: resultsOf(job, updates),
+		scripts: len(job.Reached("script")), afterScripts: len(job.Reached("after")),
+		output:      slices.DeleteFunc(job.Lines(), func(line string) bool { return !strings.HasPrefix(line, "out ") }),
+		showsSecret: strings.Contains(log, secret),
+
+		lost: s.isLost(job), unsaved: job.unsaved,
+		podRemoved: job.removedPod != "",
+		scriptSent: strings.Contains(log, `Executing "step_script"`),
+		podStarted: slices.Contains(s.sightings.of(job).startedPods, job.removedPod),
+		terminated: s.wasTerminated(job),
+	}
+}
+
+// resultsOf lists the final updates for the job that GitLab has looked at, whether or not it took them.
+func resultsOf(job *trial, updates []gitlab.Call) []string {
+	var results []string
+	for _, call := range updates {
+		state := call.Body["state"]
+		isFinal := state == string(gitlab.Success) || state == string(gitlab.Failed)
+		turnedAway := call.Status == http.StatusTooManyRequests || call.Status == http.StatusBadGateway
+		if isFinal && !turnedAway && path.Base(call.URL.Path) == strconv.FormatInt(job.ID, 10) {
+			results = append(results, fmt.Sprintf("%v %v %v", state, call.Body["failure_reason"], call.Body["exit_code"]))
 		}
 	}
-	state, reason := gitlab.Success, ""
-	if t.exitCode != 0 {
-		state, reason = gitlab.Failed, "script_failure"
-	}
-	status := t.Status()
-	expect(status.State == state && status.FailureReason == reason && status.ExitCode == t.exitCode,
-		"ended as %s %s with exit code %d, not as %s with %d", status.State, status.FailureReason, status.ExitCode, state, t.exitCode)
-	expect(status.ChecksumOK, "its checksum is not that of its log")
-	for _, gate := range []string{"script", "after"} {
-		expect(len(t.Reached(gate)) == 1, "passed @%s %d times", gate, len(t.Reached(gate)))
-	}
-
-	var want []string
-	for i := range t.lines {
-		want = append(want, fmt.Sprintf("out %d [MASKED]", i+1))
-	}
-	want = append(want, "out "+string(state))
-	got := slices.DeleteFunc(t.Lines(), func(line string) bool { return !strings.HasPrefix(line, "out ") })
-	expect(slices.Equal(got, want), "its %d lines of output are not the %d that it printed", len(got), len(want))
-	expect(!strings.Contains(t.Log(), secret), "its log shows the masked value")
-	return problems
+	return results
 }
