@@ -14,7 +14,7 @@ import (
 )
 
 // apply shrinks inherited pools before it grows our own, so that no room is held twice.
-func (k *keeper) apply(ctx context.Context, s survey, need need, now time.Time) error {
+func (k *reconciler) apply(ctx context.Context, s survey, need need, now time.Time) error {
 	if len(s.inherited) == 0 {
 		k.site.moveStarted = time.Time{}
 	} else if k.site.moveStarted.IsZero() {
@@ -29,16 +29,16 @@ func (k *keeper) apply(ctx context.Context, s survey, need need, now time.Time) 
 		}
 	}
 	switch {
-	case k.blueprint == nil && s.own != nil:
+	case k.desired == nil && s.own != nil:
 		return k.remove(ctx, s.own, "the runner has no autoscaler policy")
-	case k.blueprint == nil, s.shared != nil, s.own == nil && own == 0:
+	case k.desired == nil, s.shared != nil, s.own == nil && own == 0:
 		return nil
 	default:
 		return k.keep(ctx, s.own, own, mark, now)
 	}
 }
 
-func (k *keeper) drain(ctx context.Context, d *appsv1.Deployment, size int, mark record, now time.Time) error {
+func (k *reconciler) drain(ctx context.Context, d *appsv1.Deployment, size int, mark record, now time.Time) error {
 	isNew := readRecord(d).Holder != k.holder
 	var err error
 	switch {
@@ -57,14 +57,14 @@ func (k *keeper) drain(ctx context.Context, d *appsv1.Deployment, size int, mark
 
 // keep writes our own pool if it has drifted, if it should change, or if a heartbeat is due. Each
 // write carries the whole spec, which replaces no pod unless the template really differs.
-func (k *keeper) keep(ctx context.Context, live *appsv1.Deployment, size int, mark record, now time.Time) error {
-	if live != nil && !equality.Semantic.DeepEqual(live.Spec.Selector, k.blueprint.Spec.Selector) {
+func (k *reconciler) keep(ctx context.Context, live *appsv1.Deployment, size int, mark record, now time.Time) error {
+	if live != nil && !equality.Semantic.DeepEqual(live.Spec.Selector, k.desired.Spec.Selector) {
 		if err := k.remove(ctx, live, "its selector is wrong and cannot be changed"); err != nil {
 			return err
 		}
 		live = nil
 	}
-	wanted := k.blueprint.DeepCopy()
+	wanted := k.desired.DeepCopy()
 	setReplicas(wanted, size)
 	ours := live != nil && readRecord(live).Holder == k.holder
 	current := ours && k.site.isCurrent(live, wanted)
@@ -101,17 +101,17 @@ func overlay(live, wanted *appsv1.Deployment) *appsv1.Deployment {
 // isCurrent reports whether live is what we last wrote, and wanted what we last asked for. The
 // two differ by the server's defaults, so they cannot be compared with each other.
 func (s *site) isCurrent(live, wanted *appsv1.Deployment) bool {
-	_, asked := live.Annotations[annotationGiveWay]
+	_, asked := live.Annotations[annotationShrinkRequest]
 	return s.written != nil && !asked && maps.Equal(live.Labels, s.written.Labels) &&
 		equality.Semantic.DeepEqual(live.Spec, s.written.Spec) && equality.Semantic.DeepEqual(wanted.Spec, s.asked)
 }
 
-func (k *keeper) tookOver(d *appsv1.Deployment) {
+func (k *reconciler) tookOver(d *appsv1.Deployment) {
 	k.metrics.countHandover()
 	k.log.WithField("deployment", d.Name).Info("Took over the pause pods of an earlier manager")
 }
 
-func (k *keeper) remove(ctx context.Context, d *appsv1.Deployment, reason string) error {
+func (k *reconciler) remove(ctx context.Context, d *appsv1.Deployment, reason string) error {
 	if err := k.site.delete(ctx, d); err != nil {
 		return err
 	}
@@ -119,18 +119,18 @@ func (k *keeper) remove(ctx context.Context, d *appsv1.Deployment, reason string
 	return nil
 }
 
-func (k *keeper) clearAbandoned(ctx context.Context, s survey) {
+func (k *reconciler) clearAbandoned(ctx context.Context, s survey) {
 	for _, d := range s.abandoned {
 		if err := k.remove(ctx, d, "their runner is gone"); err != nil {
-			k.notices.raise(Finding{kindLeftOver, "Cannot clear up another runner's pause pods: " + err.Error()})
+			k.problems.raise(Finding{kindLeftOver, "Cannot clear up another runner's pause pods: " + err.Error()})
 		}
 	}
 }
 
 // giveWay answers a full quota from our own pods, and with none left asks the namespace's other pools.
-func (k *keeper) giveWay(ctx context.Context, s survey) {
+func (k *reconciler) giveWay(ctx context.Context, s survey) {
 	asked := slices.ContainsFunc(s.held(), func(d *appsv1.Deployment) bool {
-		return metav1.HasAnnotation(d.ObjectMeta, annotationGiveWay)
+		return metav1.HasAnnotation(d.ObjectMeta, annotationShrinkRequest)
 	})
 	if asked {
 		k.demand.refuse()
@@ -149,7 +149,7 @@ func (k *keeper) giveWay(ctx context.Context, s survey) {
 
 // ask has another pool give way, or shrinks it if it has no holder to ask. A failure can be
 // ignored: the job's next refusal brings another try.
-func (k *keeper) ask(ctx context.Context, d *appsv1.Deployment) {
+func (k *reconciler) ask(ctx context.Context, d *appsv1.Deployment) {
 	r := readRecord(d)
 	if !r.known() || existingPods(d) == 0 {
 		return
@@ -158,7 +158,7 @@ func (k *keeper) ask(ctx context.Context, d *appsv1.Deployment) {
 	if r.Released {
 		setReplicas(d, existingPods(d)-1)
 	} else {
-		metav1.SetMetaDataAnnotation(&d.ObjectMeta, annotationGiveWay, k.clock.Now().UTC().Format(time.RFC3339))
+		metav1.SetMetaDataAnnotation(&d.ObjectMeta, annotationShrinkRequest, k.clock.Now().UTC().Format(time.RFC3339))
 	}
 	if _, err := k.site.update(ctx, d); err != nil {
 		k.log.WithError(err).Debug("Cannot ask another pool to give way")

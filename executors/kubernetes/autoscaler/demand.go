@@ -23,7 +23,7 @@ type demand struct {
 	mu       sync.Mutex
 	schedule schedule
 	cooldown cooldown
-	squeeze  squeeze
+	quota    quotaBackoff
 	jobs     int
 	// arrivals counts the times that jobs rose.
 	arrivals int
@@ -36,8 +36,8 @@ type demand struct {
 	reserved []*reservation
 	// overbooked is since when there has been less room than is reserved, or zero.
 	overbooked time.Time
-	// spent has the time of each placement that ready may not show yet.
-	spent []time.Time
+	// placements has the time of each placement that ready may not show yet.
+	placements []time.Time
 	// changed is closed when a reservation may have become possible.
 	changed chan struct{}
 }
@@ -48,9 +48,9 @@ type reservation struct{ revoke context.CancelFunc }
 // need is a reading of demand.
 type need struct {
 	// desired is before the cooldown, and target after both the cooldown and any giving way.
-	desired, target int
-	cooldown        cooldown
-	squeezed        bool
+	desiredSize, target int
+	cooldown            cooldown
+	quotaLimited        bool
 	// urgent is set when the cluster should be looked at even if target has not changed.
 	urgent bool
 }
@@ -84,7 +84,7 @@ func (d *demand) setJobs(n int) {
 	})
 }
 
-func (d *demand) refuse() { d.update(d.squeeze.refuse) }
+func (d *demand) refuse() { d.update(d.quota.refuse) }
 
 // resume carries on with a predecessor's cooldown.
 func (d *demand) resume(c cooldown) {
@@ -98,9 +98,9 @@ func (d *demand) resume(c cooldown) {
 // giveWay answers a refusal, if one is due. It reports how many of the existing pods are to go.
 func (d *demand) giveWay(existing int) (pods int, answered bool) {
 	d.update(func(now time.Time) {
-		if answered = d.squeeze.due(now); answered {
-			d.squeeze.answer(existing, now)
-			pods = d.squeeze.step
+		if answered = d.quota.due(now); answered {
+			d.quota.answer(existing, now)
+			pods = d.quota.step
 		}
 	})
 	return pods, answered
@@ -110,7 +110,7 @@ func (d *demand) giveWay(existing int) (pods int, answered bool) {
 func (d *demand) observe(ready int, listed time.Time) {
 	d.update(func(time.Time) {
 		d.ready = ready
-		d.spent = slices.DeleteFunc(d.spent, func(placed time.Time) bool { return listed.Sub(placed) >= statusLag })
+		d.placements = slices.DeleteFunc(d.placements, func(placed time.Time) bool { return listed.Sub(placed) >= statusLag })
 	})
 }
 
@@ -120,11 +120,11 @@ func (d *demand) need() need {
 	var n need
 	d.update(func(now time.Time) {
 		n = need{
-			desired:  d.schedule.desired(d.jobs, now),
-			target:   d.squeeze.limit(d.cooldown.Size, now),
-			cooldown: d.cooldown,
-			squeezed: d.squeeze.active(now),
-			urgent:   d.squeeze.due(now) || len(d.spent) > 0 && now.Sub(d.spent[0]) >= statusLag,
+			desiredSize:  d.schedule.desiredSize(d.jobs, now),
+			target:       d.quota.limit(d.cooldown.Size, now),
+			cooldown:     d.cooldown,
+			quotaLimited: d.quota.active(now),
+			urgent:       d.quota.due(now) || len(d.placements) > 0 && now.Sub(d.placements[0]) >= statusLag,
 		}
 	})
 	return n
@@ -150,7 +150,7 @@ func (d *demand) reserve(ctx context.Context) (context.Context, func(), error) {
 func (d *demand) tryReserve(r *reservation) (release func(), changed <-chan struct{}) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.rationed(d.clock.Now()) && len(d.reserved) >= d.room() {
+	if d.preemptive(d.clock.Now()) && len(d.reserved) >= d.capacity() {
 		return nil, d.changed
 	}
 	d.reserved = append(d.reserved, r)
@@ -159,31 +159,31 @@ func (d *demand) tryReserve(r *reservation) (release func(), changed <-chan stru
 		r.revoke()
 		d.update(func(now time.Time) {
 			d.reserved = slices.DeleteFunc(d.reserved, func(other *reservation) bool { return other == r })
-			if d.arrivals != arrivals && d.rationed(now) {
-				d.spent = append(d.spent, now)
+			if d.arrivals != arrivals && d.preemptive(now) {
+				d.placements = append(d.placements, now)
 			}
 		})
 	}), nil
 }
 
-// rationed reports whether a job needs a pause pod. The caller holds the lock, as for the two below.
-func (d *demand) rationed(now time.Time) bool {
+// preemptive reports whether a job needs a pause pod. The caller holds the lock, as for the two below.
+func (d *demand) preemptive(now time.Time) bool {
 	return d.schedule.policyAt(now).PreemptiveMode && !d.broken
 }
 
-func (d *demand) room() int {
+func (d *demand) capacity() int {
 	if d.cooldown.Size == 0 {
 		// No pause pod is coming, and only a job can wake the pool.
 		return 1
 	}
-	return max(d.ready-len(d.spent), 0)
+	return max(d.ready-len(d.placements), 0)
 }
 
 // revokeIfOverbooked revokes every reservation, since it cannot tell those of requests, which can be
 // given back, from those of jobs. As many requests as there is room for are then made again.
 func (d *demand) revokeIfOverbooked(now time.Time) {
 	switch {
-	case len(d.reserved) <= d.room() || !d.rationed(now):
+	case len(d.reserved) <= d.capacity() || !d.preemptive(now):
 		d.overbooked = time.Time{}
 	case d.overbooked.IsZero():
 		d.overbooked = now

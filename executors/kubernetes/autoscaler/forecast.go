@@ -55,7 +55,7 @@ func Live(ctx context.Context, client *cluster.Client, runner *common.RunnerConf
 			continue
 		}
 		status := Status{Name: d.Name, Ready: readyPods(d), Wanted: replicas(d), Silence: heartbeatAge(d, now), Released: readRecord(d).Released}
-		for _, finding := range refusal(d) {
+		for _, finding := range replicaFailure(d) {
 			status.Refusal = finding.Message
 		}
 		statuses = append(statuses, status)

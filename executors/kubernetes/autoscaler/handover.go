@@ -137,7 +137,7 @@ func (l *lookout) survey(pools []appsv1.Deployment, me identity, now time.Time) 
 func (l *lookout) isKin(d *appsv1.Deployment, me identity, now time.Time) bool {
 	r := readRecord(d)
 	// A live holder in our own pod is another runner with the same name.
-	return me.sameRunner(d) || me.Lineage != "" && r.Lineage == me.Lineage && (r.Pod != me.Pod || l.vacant(d, 0, now))
+	return me.sameRunner(d) || me.WorkloadKey != "" && r.WorkloadKey == me.WorkloadKey && (r.Pod != me.Pod || l.vacant(d, 0, now))
 }
 
 // predecessor returns the holder whose place this manager now takes, if any.

@@ -41,7 +41,7 @@ func TestHandOver(t *testing.T) {
 			old.Close(t.Context(), false)
 		}},
 		"rollout whose new pod is slow to get ready": {within: 10 * time.Second, change: func(t *testing.T, w *world, old *manager) {
-			w.start(eight, "new").keeper.pod = "runner-77aa-new"
+			w.start(eight, "new").reconciler.pod = "runner-77aa-new"
 			w.run(3 * time.Minute)
 			old.Close(t.Context(), false)
 		}},
@@ -83,8 +83,8 @@ func (w *world) register(id int64, workload types.UID, pod, name string) *manage
 	runner := testRunner(policy{IdleCount: 8})
 	runner.ID, runner.Token, runner.Name = id, fmt.Sprint(id, "bCdEfGhIjKlMnOp"), cmp.Or(name, pod)
 	m := w.start(runner, strconv.FormatInt(id, 10))
-	m.keeper.pod = pod
-	m.keeper.findWorkload = func(context.Context, *cluster.Client) (*managerpod.Workload, error) {
+	m.reconciler.pod = pod
+	m.reconciler.findWorkload = func(context.Context, *cluster.Client) (*managerpod.Workload, error) {
 		return &managerpod.Workload{Reference: metav1.OwnerReference{UID: workload}}, nil
 	}
 	return m
@@ -110,7 +110,7 @@ func TestHandOverToANewRegistration(t *testing.T) {
 	}
 }
 
-func TestOtherRegistrationsAreNoKin(t *testing.T) {
+func TestOtherRegistrationsAreOtherRunners(t *testing.T) {
 	w := newWorld(t)
 	w.register(1, "chart", "runner-5d4f-a", "ci")
 	w.run(time.Minute)

@@ -47,9 +47,9 @@ type inspection struct {
 }
 
 // inspect reports what keeps the pool from holding the right room. It changes no pool.
-func (k *keeper) inspect(ctx context.Context, s survey, need need, now time.Time) {
-	if k.blueprint == nil {
-		k.notices.set(nil, KindMisplaced, KindTooSmall, KindNoPreemption, kindRefused, kindOverQuota, kindUnschedulable, kindNotStarting)
+func (k *reconciler) inspect(ctx context.Context, s survey, need need, now time.Time) {
+	if k.desired == nil {
+		k.problems.set(nil, KindMisplaced, KindTooSmall, KindNoPreemption, kindRefused, kindOverQuota, kindUnschedulable, kindNotStarting)
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, inspectionTimeout)
@@ -59,20 +59,20 @@ func (k *keeper) inspect(ctx context.Context, s survey, need need, now time.Time
 		k.checkAdmission(ctx, now)
 	}
 	// A quota refuses pods for a moment whenever room changes hands.
-	if !need.squeezed && len(s.inherited) == 0 {
-		k.notices.set(refusal(s.own), kindRefused, kindOverQuota)
+	if !need.quotaLimited && len(s.inherited) == 0 {
+		k.problems.set(replicaFailure(s.own), kindRefused, kindOverQuota)
 	}
 	k.checkPending(ctx, s.own, now)
 	k.countMisplaced(ctx, s.own)
 	refused := 0
-	if k.notices.has(kindRefused, kindOverQuota) {
+	if k.problems.has(kindRefused, kindOverQuota) {
 		refused = replicas(s.own) - existingPods(s.own)
 	}
 	k.metrics.showRefused(refused)
 }
 
-func (k *keeper) ensurePriorityClass(ctx context.Context) {
-	name := k.blueprint.Spec.Template.Spec.PriorityClassName
+func (k *reconciler) ensurePriorityClass(ctx context.Context) {
+	name := k.desired.Spec.Template.Spec.PriorityClassName
 	if name != common.DefaultPausePodPriorityClassName {
 		return
 	}
@@ -87,30 +87,30 @@ func (k *keeper) ensurePriorityClass(ctx context.Context) {
 			Description: "Pods that hold room for GitLab CI jobs and yield it to any other pod.",
 		}, metav1.CreateOptions{})
 	}
-	if isRefusal(err) {
-		k.notices.raise(Finding{kindPriorityClass, fmt.Sprintf(
+	if isPermanent(err) {
+		k.problems.raise(Finding{kindPriorityClass, fmt.Sprintf(
 			"Cannot make sure that the pause pods' priority class exists; if it does not, run `kubectl create priorityclass %s --value=%d`: %v",
 			name, idlePriority, err)})
 	}
 }
 
-func (k *keeper) checkAdmission(ctx context.Context, now time.Time) {
-	admission := dryRun(ctx, k.site.client, k.site.namespace, k.job, k.blueprint)
+func (k *reconciler) checkAdmission(ctx context.Context, now time.Time) {
+	admission := dryRun(ctx, k.site.client, k.site.namespace, k.job, k.desired)
 	if admission.Job == nil || admission.Pause == nil {
 		err := cmp.Or(admission.JobErr, admission.PauseErr)
 		k.log.WithError(err).Info("Cannot yet compare where admission sends pause pods and job pods")
 		k.site.inspection.dryRunAt = now.Add(restInterval)
-		if isRefusal(err) {
+		if isPermanent(err) {
 			k.site.inspection.dryRunAt = now.Add(dryRunRetry)
 		}
 		return
 	}
 	k.site.inspection.dryRunAt, k.site.inspection.job = now.Add(dryRunInterval), admission.Job
-	k.notices.set(admission.Findings(), KindMisplaced, KindTooSmall, KindNoPreemption)
+	k.problems.set(admission.Findings(), KindMisplaced, KindTooSmall, KindNoPreemption)
 }
 
-// refusal reads the one place where refused pods show.
-func refusal(d *appsv1.Deployment) []Finding {
+// replicaFailure reads the one place where refused pods show.
+func replicaFailure(d *appsv1.Deployment) []Finding {
 	if d == nil || int(d.Status.UpdatedReplicas) >= replicas(d) {
 		return nil
 	}
@@ -127,22 +127,22 @@ func refusal(d *appsv1.Deployment) []Finding {
 	return nil
 }
 
-func (k *keeper) checkPending(ctx context.Context, own *appsv1.Deployment, now time.Time) {
+func (k *reconciler) checkPending(ctx context.Context, own *appsv1.Deployment, now time.Time) {
 	at := &k.site.inspection.pendingAt
 	switch {
 	case readyPods(own) >= existingPods(own):
 		*at = time.Time{}
-		k.notices.set(nil, kindUnschedulable, kindNotStarting)
+		k.problems.set(nil, kindUnschedulable, kindNotStarting)
 	case at.IsZero():
 		*at = now.Add(stallLimit)
 	case !now.Before(*at):
 		*at = now.Add(stallInterval)
 		pods, err := k.pods(ctx, corev1.PodPending)
 		if err != nil {
-			k.notices.raise(Finding{kindUnschedulable, "Pause pods do not start, and we cannot see why: " + err.Error()})
+			k.problems.raise(Finding{kindUnschedulable, "Pause pods do not start, and we cannot see why: " + err.Error()})
 			return
 		}
-		k.notices.set(whyPending(pods), kindUnschedulable, kindNotStarting)
+		k.problems.set(whyPending(pods), kindUnschedulable, kindNotStarting)
 	}
 }
 
@@ -165,9 +165,9 @@ func whyPending(pods []corev1.Pod) []Finding {
 
 // countMisplaced counts the pods on nodes that a job's pod could not use. Where the two pods are
 // bound alike the scheduler sees to it that there are none, and where we cannot look, all count.
-func (k *keeper) countMisplaced(ctx context.Context, own *appsv1.Deployment) {
+func (k *reconciler) countMisplaced(ctx context.Context, own *appsv1.Deployment) {
 	in, ready := &k.site.inspection, readyPods(own)
-	if !k.notices.has(KindMisplaced) || ready == 0 {
+	if !k.problems.has(KindMisplaced) || ready == 0 {
 		in.counted = 0
 		k.metrics.showMisplaced(0)
 		return
@@ -203,10 +203,10 @@ func fits(pod *corev1.Pod, node *corev1.Node) bool {
 	return err == nil && selected && !tainted
 }
 
-func (k *keeper) pods(ctx context.Context, phase corev1.PodPhase) ([]corev1.Pod, error) {
+func (k *reconciler) pods(ctx context.Context, phase corev1.PodPhase) ([]corev1.Pod, error) {
 	// RBAC: list pods
 	list, err := k.site.client.Core.Pods(k.site.namespace).List(ctx, metav1.ListOptions{
-		LabelSelector: labels.Set(k.blueprint.Spec.Selector.MatchLabels).String(),
+		LabelSelector: labels.Set(k.desired.Spec.Selector.MatchLabels).String(),
 		FieldSelector: "status.phase=" + string(phase),
 	})
 	if err != nil {

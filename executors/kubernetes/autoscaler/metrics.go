@@ -64,7 +64,7 @@ func (m *poolMetrics) showNeed(runner *common.RunnerConfig, n need) {
 		m.add(m.all.gaveWay, 0)
 		m.add(m.all.handovers, 0)
 	}
-	m.set(m.all.desired, n.desired)
+	m.set(m.all.desired, n.desiredSize)
 	m.set(m.all.wanted, n.target)
 }
 

@@ -45,7 +45,7 @@ func Deployment(runner *common.RunnerConfig, systemID string, now time.Time) (*a
 	quiet := logrus.New()
 	quiet.SetOutput(io.Discard)
 	deployment := buildDeployment(runner, systemID, &job.Spec, quiet)
-	setReplicas(deployment, schedule.desired(0, now))
+	setReplicas(deployment, schedule.desiredSize(0, now))
 	return deployment, nil
 }
 

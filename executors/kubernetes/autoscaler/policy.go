@@ -60,8 +60,8 @@ func (s schedule) policyAt(now time.Time) common.AutoscalerPolicyConfig {
 	return common.AutoscalerPolicyConfig{IdleTime: noPolicyIdleTime}
 }
 
-// desired returns how many pause pods the policy in force asks for, before the cooldown.
-func (s schedule) desired(jobs int, now time.Time) int {
+// desiredSize returns how many pause pods the policy in force asks for, before the cooldown.
+func (s schedule) desiredSize(jobs int, now time.Time) int {
 	policy := s.policyAt(now)
 	scaled := 0
 	if policy.ScaleFactor > 0 && jobs > 0 {
@@ -88,7 +88,7 @@ type cooldown struct {
 
 // next grows the pool at once, and shrinks it once demand has stayed lower for idle_time.
 func (s schedule) next(c cooldown, jobs int, now time.Time) cooldown {
-	desired := s.desired(jobs, now)
+	desired := s.desiredSize(jobs, now)
 	if desired < c.Size && now.Before(c.Until) && c.Schedule == s.digest {
 		return c
 	}

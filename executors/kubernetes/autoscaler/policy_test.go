@@ -45,7 +45,7 @@ func TestDesired(t *testing.T) {
 	}
 	for name, tt := range tests {
 		t.Run(name, func(t *testing.T) {
-			assert.Equal(t, tt.want, testSchedule(t, tt.limit, tt.policies...).desired(tt.jobs, monday))
+			assert.Equal(t, tt.want, testSchedule(t, tt.limit, tt.policies...).desiredSize(tt.jobs, monday))
 		})
 	}
 }
@@ -90,7 +90,7 @@ func TestPolicyProperties(t *testing.T) {
 		for range 600 {
 			clock.Step(time.Duration(random.IntN(120)) * time.Second)
 			now := clock.Now()
-			if between := d.need(); between.desired >= between.target {
+			if between := d.need(); between.desiredSize >= between.target {
 				if between.target < last.target {
 					require.GreaterOrEqual(t, now.Sub(lastMet), min(idleTime, noPolicyIdleTime), "seed %d: shrank early", seed)
 				}
@@ -100,12 +100,12 @@ func TestPolicyProperties(t *testing.T) {
 				d.setJobs(random.IntN(10))
 			}
 			n := d.need()
-			require.GreaterOrEqual(t, n.target, n.desired, "seed %d: growth waited", seed)
+			require.GreaterOrEqual(t, n.target, n.desiredSize, "seed %d: growth waited", seed)
 			require.Equal(t, n.target, capped(n.target, limit), "seed %d: past max_pause_pods", seed)
 			if n.target < last.target {
 				require.GreaterOrEqual(t, now.Sub(lastMet), min(idleTime, noPolicyIdleTime), "seed %d: shrank early", seed)
 			}
-			if n.target == n.desired {
+			if n.target == n.desiredSize {
 				lastMet = now
 			}
 			require.LessOrEqual(t, now.Sub(lastMet), max(idleTime, noPolicyIdleTime), "seed %d: held too long", seed)

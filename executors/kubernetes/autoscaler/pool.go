@@ -2,7 +2,7 @@
 // preempts one, and the pod that replaces it makes the cluster's autoscaler add a node.
 //
 // The policy sizes the pool (policy.go, demand.go), the job's pod shapes it (pause_pod.go), the
-// lookout decides whose each pool is (handover.go), and the keeper alone writes to the cluster.
+// lookout decides whose each pool is (handover.go), and the reconciler alone writes to the cluster.
 package autoscaler
 
 import (
@@ -51,14 +51,14 @@ type Pool struct {
 	// warned holds the warnings that a reload need not repeat.
 	warned sync.Map
 
-	mu     sync.Mutex
-	keeper *keeper
+	mu         sync.Mutex
+	reconciler *reconciler
 }
 
 // New returns a pool that does nothing until Run.
 func New(opts Options) *Pool {
 	p := &Pool{clock: opts.Clock, log: opts.Log, demand: newDemand(opts.Clock), wake: make(chan struct{}, 1)}
-	p.keeper = &keeper{
+	p.reconciler = &reconciler{
 		systemID:     opts.SystemID,
 		holder:       rand.Text(),
 		pod:          managerpod.Self().Name,
@@ -68,7 +68,7 @@ func New(opts Options) *Pool {
 		findWorkload: managerpod.FindWorkload,
 		demand:       p.demand,
 		metrics:      opts.Metrics.forPool(opts.SystemID),
-		notices:      notices{log: opts.Log},
+		problems:     problems{log: opts.Log},
 	}
 	p.Reconfigure(opts.Runner)
 	return p
@@ -89,12 +89,12 @@ func (p *Pool) step(ctx context.Context) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	runner := p.runner.Load()
-	if !p.keeper.due(runner) {
+	if !p.reconciler.due(runner) {
 		return false
 	}
 	ctx, cancel := context.WithTimeout(ctx, passTimeout)
 	defer cancel()
-	p.keeper.pass(ctx, runner)
+	p.reconciler.pass(ctx, runner)
 	return true
 }
 
@@ -108,7 +108,7 @@ func (p *Pool) sleep(ctx context.Context, d time.Duration, wake <-chan struct{})
 	}
 }
 
-func (p *Pool) nudge() {
+func (p *Pool) notify() {
 	select {
 	case p.wake <- struct{}{}:
 	default:
@@ -129,13 +129,13 @@ func (p *Pool) Reconfigure(runner *common.RunnerConfig) {
 		}
 	}
 	p.runner.Store(runner)
-	p.nudge()
+	p.notify()
 }
 
 // SetJobs says how many jobs the runner has. An open request for a job is not one.
 func (p *Pool) SetJobs(n int) {
 	p.demand.setJobs(n)
-	p.nudge()
+	p.notify()
 }
 
 // Reserve returns when the runner may ask GitLab for a job: at once, unless preemptive_mode is in
@@ -146,16 +146,23 @@ func (p *Pool) Reserve(ctx context.Context) (held context.Context, release func(
 	return p.demand.reserve(ctx)
 }
 
-// GiveWay frees some quota for a job's pod. Call it at each refusal.
-func (p *Pool) GiveWay() {
+// ShrinkForQuota removes some pause pods, so that a ResourceQuota admits a job's pod. Call it each
+// time the quota refuses one.
+func (p *Pool) ShrinkForQuota() {
 	p.demand.refuse()
-	p.nudge()
+	p.notify()
 }
 
+// GiveWay calls ShrinkForQuota.
+//
+// Deprecated: Use ShrinkForQuota.
+func (p *Pool) GiveWay() { p.ShrinkForQuota() }
+
 // Close gives the pool up, for a runner that takes no more jobs. The pause pods are deleted if the
-// runner has been removed, and otherwise left for its next manager. GiveWay works until Run ends.
+// runner has been removed, and otherwise left for its next manager. ShrinkForQuota works
+// until Run ends.
 func (p *Pool) Close(ctx context.Context, removed bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.keeper.close(ctx, removed)
+	p.reconciler.close(ctx, removed)
 }

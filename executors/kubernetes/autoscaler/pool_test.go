@@ -124,29 +124,29 @@ func TestPoolFollowsAJobAtOnce(t *testing.T) {
 	assert.Equal(t, sizes{"a": 2}, w.sizes())
 }
 
-func TestGivingWay(t *testing.T) {
+func TestShrinkForQuota(t *testing.T) {
 	w, runner := newWorld(t), testRunner(policy{IdleCount: 8})
 	a := w.start(runner, "a")
 	w.run(time.Minute)
 	var steps []int
 	for range 4 {
-		a.GiveWay()
+		a.ShrinkForQuota()
 		w.run(time.Second)
-		a.GiveWay()
+		a.ShrinkForQuota()
 		w.run(time.Second)
 		steps = append(steps, w.sizes()["a"])
 	}
 	assert.Equal(t, []int{7, 5, 1, 0}, steps)
-	w.run(squeezeHold)
+	w.run(quotaHold)
 	assert.Equal(t, 8, w.sizes()["a"])
 
 	draining := w.start(runner, "b")
 	w.run(time.Second)
 	draining.Close(t.Context(), false)
-	draining.GiveWay()
+	draining.ShrinkForQuota()
 	w.run(12 * time.Second)
 	assert.Equal(t, sizes{"a": 7}, w.sizes(), "a manager with no pods to give asks the others")
-	w.run(squeezeHold)
+	w.run(quotaHold)
 	assert.Equal(t, sizes{"a": 8}, w.sizes())
 }
 

@@ -21,8 +21,8 @@ const (
 	// annotationHeartbeat is upstream's, so that either runner can tell whether the other's pool is in use.
 	annotationHeartbeat = "runner.gitlab.com/pause-heartbeat"
 	annotationRecord    = "runner.gitlab.com/pause-holder"
-	// annotationGiveWay is set by another manager whose job has met a full quota. The holder clears it.
-	annotationGiveWay = "runner.gitlab.com/pause-give-way"
+	// annotationShrinkRequest is set by another manager whose job has met a full quota. The holder clears it.
+	annotationShrinkRequest = "runner.gitlab.com/pause-give-way"
 )
 
 // recordFormat changes when a record can no longer be read by the rules below. A pool with any
@@ -38,9 +38,9 @@ type record struct {
 	Released bool `json:"released,omitempty"`
 	// Runner outlasts the rotation of a token. It is empty where the config has no runner ID.
 	Runner string `json:"runner,omitempty"`
-	// Lineage outlasts a new registration, which a legacy token brings with each pod. It is empty
+	// WorkloadKey outlasts a new registration, which a legacy token brings with each pod. It is empty
 	// where the holder's workload is not known.
-	Lineage string `json:"lineage,omitempty"`
+	WorkloadKey string `json:"lineage,omitempty"`
 	// Pod is the holder's own pod, if it runs in one.
 	Pod      string   `json:"pod,omitempty"`
 	Cooldown cooldown `json:"cooldown,omitzero"`
@@ -71,7 +71,7 @@ func (r record) stamp(d *appsv1.Deployment, now time.Time) error {
 	}
 	metav1.SetMetaDataAnnotation(&d.ObjectMeta, annotationRecord, string(text))
 	metav1.SetMetaDataAnnotation(&d.ObjectMeta, annotationHeartbeat, now.UTC().Format(time.RFC3339))
-	delete(d.Annotations, annotationGiveWay)
+	delete(d.Annotations, annotationShrinkRequest)
 	return nil
 }
 
@@ -91,8 +91,8 @@ func runnerKey(runner *common.RunnerConfig) string {
 	return digest(strings.TrimRight(runner.URL, "/"), runner.ID)
 }
 
-// lineageKey names a runner by the workload that runs it and by its name.
-func lineageKey(runner *common.RunnerConfig, workload *managerpod.Workload, pod string) string {
+// workloadKey names a runner by the workload that runs it and by its name.
+func workloadKey(runner *common.RunnerConfig, workload *managerpod.Workload, pod string) string {
 	if workload == nil {
 		return ""
 	}

@@ -56,8 +56,8 @@ func newWorld(t *testing.T) *world {
 func (w *world) start(runner *common.RunnerConfig, systemID string) *manager {
 	log, logs := logtest.NewNullLogger()
 	m := &manager{New(Options{Runner: runner, SystemID: systemID, Log: log, Clock: w.clock, Metrics: NewMetrics(prometheus.NewRegistry())}), logs}
-	m.keeper.pod = "runner-5d4f-" + systemID
-	m.keeper.connect = func(*common.KubernetesConfig) (*cluster.Client, error) {
+	m.reconciler.pod = "runner-5d4f-" + systemID
+	m.reconciler.connect = func(*common.KubernetesConfig) (*cluster.Client, error) {
 		return &cluster.Client{Apps: apps{w: w}, Core: core{w: w}, Scheduling: scheduling{w: w}}, nil
 	}
 	w.managers = append(w.managers, m)

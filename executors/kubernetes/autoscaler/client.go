@@ -21,8 +21,8 @@ var (
 	errOutdated = errors.New("the listing is out of date")
 )
 
-// isRefusal tells an answer that will be the same next time from an outage.
-func isRefusal(err error) bool {
+// isPermanent tells an answer that will be the same next time from an outage.
+func isPermanent(err error) bool {
 	return apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)
 }
 

@@ -34,7 +34,7 @@ func RemoveReleased(ctx context.Context, runner *common.RunnerConfig, systemID s
 	return err
 }
 
-func (k *keeper) close(ctx context.Context, removed bool) {
+func (k *reconciler) close(ctx context.Context, removed bool) {
 	if k.isClosed {
 		return
 	}
@@ -47,7 +47,7 @@ func (k *keeper) close(ctx context.Context, removed bool) {
 }
 
 // isLast reports whether no manager will follow this one.
-func (k *keeper) isLast(ctx context.Context, removed bool) bool {
+func (k *reconciler) isLast(ctx context.Context, removed bool) bool {
 	if removed {
 		// The Helm chart's preStop hook unregisters the runner in every rollout.
 		return !k.site.workload.Replacing(ctx, k.site.client)
@@ -56,7 +56,7 @@ func (k *keeper) isLast(ctx context.Context, removed bool) bool {
 }
 
 // leave deletes our pools, or releases them for a successor.
-func (k *keeper) leave(ctx context.Context, forGood bool) {
+func (k *reconciler) leave(ctx context.Context, forGood bool) {
 	err := retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 		pools, err := k.site.list(ctx)
 		for i := range pools {
@@ -71,7 +71,7 @@ func (k *keeper) leave(ctx context.Context, forGood bool) {
 	}
 }
 
-func (k *keeper) giveUp(ctx context.Context, d *appsv1.Deployment, forGood bool) error {
+func (k *reconciler) giveUp(ctx context.Context, d *appsv1.Deployment, forGood bool) error {
 	if forGood || replicas(d) == 0 {
 		return k.remove(ctx, d, "no manager needs them")
 	}
@@ -86,7 +86,7 @@ func (k *keeper) giveUp(ctx context.Context, d *appsv1.Deployment, forGood bool)
 }
 
 // askOthersOnly is the pass of a closed pool, whose manager's last jobs may still meet a full quota.
-func (k *keeper) askOthersOnly(ctx context.Context) error {
+func (k *reconciler) askOthersOnly(ctx context.Context) error {
 	k.demand.observe(0, k.clock.Now())
 	if _, answered := k.demand.giveWay(0); !answered || k.site == nil {
 		return nil

@@ -37,13 +37,13 @@ type Finding struct {
 	Message string
 }
 
-// notices says each kind of fault once when it begins, and once when it ends.
-type notices struct {
+// problems says each kind of fault once when it begins, and once when it ends.
+type problems struct {
 	log    logrus.FieldLogger
 	raised map[Kind]bool
 }
 
-func (n *notices) raise(f Finding) {
+func (n *problems) raise(f Finding) {
 	if n.raised[f.Kind] {
 		return
 	}
@@ -54,7 +54,7 @@ func (n *notices) raise(f Finding) {
 	n.log.WithField("problem", f.Kind).Warn(f.Message)
 }
 
-func (n *notices) clear(kind Kind) {
+func (n *problems) clear(kind Kind) {
 	if n.raised[kind] {
 		delete(n.raised, kind)
 		n.log.WithField("problem", kind).Info("A problem with the pause pods is over")
@@ -62,7 +62,7 @@ func (n *notices) clear(kind Kind) {
 }
 
 // set raises findings, and clears the rest of the kinds that were checked.
-func (n *notices) set(findings []Finding, checked ...Kind) {
+func (n *problems) set(findings []Finding, checked ...Kind) {
 	for _, kind := range checked {
 		if i := slices.IndexFunc(findings, func(f Finding) bool { return f.Kind == kind }); i >= 0 {
 			n.raise(findings[i])
@@ -72,6 +72,6 @@ func (n *notices) set(findings []Finding, checked ...Kind) {
 	}
 }
 
-func (n *notices) has(kinds ...Kind) bool {
+func (n *problems) has(kinds ...Kind) bool {
 	return slices.ContainsFunc(kinds, func(kind Kind) bool { return n.raised[kind] })
 }
