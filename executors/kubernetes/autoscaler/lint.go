@@ -9,22 +9,30 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
 )
 
+const noRequestsWarning = "kubernetes.autoscaler: pause pods request nothing, so they hold no room; " +
+	"set cpu_request and memory_request"
+
 // Lint returns warnings about a runner's pool, each as "key: message". It needs no cluster, and
-// leaves faults that stop the config from loading to the loader.
+// leaves faults that stop the config from loading to the loader. It is too slow for a running manager.
 func Lint(runner *common.RunnerConfig) []string {
 	schedule, err := newSchedule(runner.Kubernetes.Autoscaler)
 	if err != nil || len(schedule.policies) == 0 {
 		return nil
 	}
 	warnings := schedule.hiddenPolicies()
-	if job, err := podspec.Typical(runner); err == nil && len(podspec.Requests(&job.Spec)) == 0 {
-		warnings = append(warnings, "kubernetes.autoscaler: pause pods request nothing, so they hold no room; set cpu_request and memory_request")
+	if requestsNothing(runner) {
+		warnings = append(warnings, noRequestsWarning)
 	}
 	return warnings
 }
 
-// hiddenPolicies tries each minute of a leap year, which has every date and both sides of
-// daylight saving, until it has seen every policy in force.
+func requestsNothing(runner *common.RunnerConfig) bool {
+	job, err := podspec.Typical(runner)
+	return err == nil && len(podspec.Requests(&job.Spec)) == 0
+}
+
+// hiddenPolicies warns of each policy that is never in force. It tries every minute of a leap year,
+// which has every date and both changes of daylight saving time.
 func (s schedule) hiddenPolicies() []string {
 	start := time.Date(2028, time.January, 1, 0, 0, 0, 0, time.UTC)
 	end := start.AddDate(1, 0, 0)
@@ -40,8 +48,8 @@ func (s schedule) hiddenPolicies() []string {
 		if winner == noPolicy {
 			warnings = append(warnings, key+": never applies, because its periods name no date that exists")
 		} else if winner != i {
-			warnings = append(warnings, fmt.Sprintf(
-				"%s: never applies, because the last matching policy wins and policy[%d] hides it; put the general policy first", key, winner))
+			warnings = append(warnings, fmt.Sprintf("%s: never applies, because the last matching policy wins "+
+				"and policy[%d] hides it; put the general policy first", key, winner))
 		}
 	}
 	return warnings

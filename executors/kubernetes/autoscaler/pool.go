@@ -48,8 +48,8 @@ type Pool struct {
 	runner atomic.Pointer[common.RunnerConfig]
 	demand *demand
 	wake   chan struct{}
-	// warned holds the warnings that a reload need not repeat.
-	warned sync.Map
+	// warnOnce keeps a reload from repeating noRequestsWarning.
+	warnOnce sync.Once
 
 	mu         sync.Mutex
 	reconciler *reconciler
@@ -123,10 +123,8 @@ func (p *Pool) Reconfigure(runner *common.RunnerConfig) {
 	} else {
 		p.demand.setSchedule(schedule)
 	}
-	for _, warning := range Lint(runner) {
-		if _, said := p.warned.LoadOrStore(warning, true); !said {
-			p.log.Warn(warning)
-		}
+	if len(schedule.policies) > 0 && requestsNothing(runner) {
+		p.warnOnce.Do(func() { p.log.Warn(noRequestsWarning) })
 	}
 	p.runner.Store(runner)
 	p.notify()

@@ -260,9 +260,13 @@ func TestPreemptiveModeNeverDeadlocks(t *testing.T) {
 	assert.Len(t, reserveAll(t, cutOff), 10)
 }
 
-func TestAHiddenPolicyIsSaidOnce(t *testing.T) {
+func TestAManagerWarnsOnceOfEmptyPodsAndLeavesHiddenPoliciesToLint(t *testing.T) {
 	runner := testRunner(during("* 8-17 * * *", 5), policy{})
+	runner.Kubernetes.MemoryRequest = ""
+	require.Len(t, Lint(runner), 2)
+
 	m := newWorld(t).start(runner, "a")
 	m.Reconfigure(runner)
-	assert.Equal(t, 1, m.said("policy[0]: never applies"))
+	require.Len(t, m.logs.AllEntries(), 1)
+	assert.Equal(t, 1, m.said("pause pods request nothing"))
 }
