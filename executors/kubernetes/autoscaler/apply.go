@@ -133,9 +133,9 @@ func (k *reconciler) giveWay(ctx context.Context, s survey) {
 		return metav1.HasAnnotation(d.ObjectMeta, annotationShrinkRequest)
 	})
 	if asked {
-		k.demand.refuse()
+		k.demand.recordQuotaRefusal()
 	}
-	pods, answered := k.demand.giveWay(sum(s.held(), existingPods))
+	pods, answered := k.demand.stepQuota(sum(s.held(), existingPods))
 	switch {
 	case pods > 0:
 		k.metrics.countGivingWay(pods)

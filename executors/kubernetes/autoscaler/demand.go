@@ -9,11 +9,13 @@ import (
 	"k8s.io/utils/clock"
 )
 
-// statusLag is how long a Deployment's status may take to show that a pause pod was preempted.
-const statusLag = time.Second
-
-// overbookedLimit outlasts the moment in which a job that is being placed and the pause pod that it took both count.
-const overbookedLimit = 3 * statusLag
+const (
+	// statusLag is how long a Deployment's status may take to show that a pause pod was preempted.
+	statusLag = time.Second
+	// overbookedLimit is how long reservations may exceed capacity. They do so for a moment whenever
+	// a job has preempted a pause pod but has not yet released its reservation.
+	overbookedLimit = 3 * statusLag
+)
 
 // demand is what the manager's jobs ask of the pool. It does no I/O, so it never holds a job up,
 // and it is safe for concurrent use.
@@ -24,19 +26,15 @@ type demand struct {
 	schedule schedule
 	cooldown cooldown
 	quota    quotaBackoff
-	jobs     int
-	// arrivals counts the times that jobs rose.
-	arrivals int
-
-	// ready is the number of pause pods last seen running.
-	ready int
-	// broken is set while the pool cannot hold room for a reason that waiting will not mend.
-	broken bool
-	// reserved has every request and every job whose pod has no node, in any mode, since the mode can begin under them.
+	broken   bool
+	// arrivals counts the times that jobs rose, and ready is the number of pause pods last seen running.
+	jobs, arrivals, ready int
+	// reserved has an entry for each open request and each job whose pod has no node. It is kept in
+	// every mode, because a period with preemptive_mode can begin at any time.
 	reserved []*reservation
-	// overbooked is since when there has been less room than is reserved, or zero.
-	overbooked time.Time
-	// placements has the time of each placement that ready may not show yet.
+	// overbookedSince is zero unless reservations exceed capacity.
+	overbookedSince time.Time
+	// placements has the times at which jobs took pause pods that ready may still count.
 	placements []time.Time
 	// changed is closed when a reservation may have become possible.
 	changed chan struct{}
@@ -45,13 +43,13 @@ type demand struct {
 // reservation is room for one job.
 type reservation struct{ revoke context.CancelFunc }
 
-// need is a reading of demand.
+// need is what demand amounts to at one moment.
 type need struct {
-	// desired is before the cooldown, and target after both the cooldown and any giving way.
+	// desiredSize is what the policy asks for. target is that size after the cooldown and the quota back-off.
 	desiredSize, target int
 	cooldown            cooldown
 	quotaLimited        bool
-	// urgent is set when the cluster should be looked at even if target has not changed.
+	// urgent is set when a pass is needed even if target has not changed.
 	urgent bool
 }
 
@@ -59,8 +57,8 @@ func newDemand(clock clock.PassiveClock) *demand {
 	return &demand{clock: clock, changed: make(chan struct{})}
 }
 
-// update applies change. The cooldown advances before it, to count from the moment demand falls,
-// and after it, to miss no peak.
+// update applies change and wakes those who wait for a reservation. The cooldown advances before the
+// change, so that idle_time counts from the moment demand falls, and after it, so that no peak is missed.
 func (d *demand) update(change func(now time.Time)) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -73,7 +71,11 @@ func (d *demand) update(change func(now time.Time)) {
 	d.changed = make(chan struct{})
 }
 
+// tick applies the changes that time alone brings, such as the end of a period.
+func (d *demand) tick()                  { d.update(func(time.Time) {}) }
 func (d *demand) setSchedule(s schedule) { d.update(func(time.Time) { d.schedule = s }) }
+func (d *demand) setBroken(broken bool)  { d.update(func(time.Time) { d.broken = broken }) }
+func (d *demand) recordQuotaRefusal()    { d.update(d.quota.recordRefusal) }
 
 func (d *demand) setJobs(n int) {
 	d.update(func(time.Time) {
@@ -84,10 +86,16 @@ func (d *demand) setJobs(n int) {
 	})
 }
 
-func (d *demand) refuse() { d.update(d.quota.refuse) }
+// setReady records the number of ready pods in a listing that began at listed.
+func (d *demand) setReady(ready int, listed time.Time) {
+	d.update(func(time.Time) {
+		d.ready = ready
+		d.placements = slices.DeleteFunc(d.placements, func(at time.Time) bool { return listed.Sub(at) >= statusLag })
+	})
+}
 
-// resume carries on with a predecessor's cooldown.
-func (d *demand) resume(c cooldown) {
+// inheritCooldown carries on with a predecessor's cooldown, if that keeps more pods under the same policies.
+func (d *demand) inheritCooldown(c cooldown) {
 	d.update(func(now time.Time) {
 		if c.Size > d.cooldown.Size && c.Schedule == d.schedule.digest && now.Before(c.Until) {
 			d.cooldown = c
@@ -95,58 +103,34 @@ func (d *demand) resume(c cooldown) {
 	})
 }
 
-// giveWay answers a refusal, if one is due. It reports how many of the existing pods are to go.
-func (d *demand) giveWay(existing int) (pods int, answered bool) {
+// stepQuota takes a step of the quota back-off if one is due, and returns how many existing pods are to go.
+func (d *demand) stepQuota(existing int) (removed int, stepped bool) {
 	d.update(func(now time.Time) {
-		if answered = d.quota.due(now); answered {
-			d.quota.answer(existing, now)
-			pods = d.quota.step
+		if d.quota.due(now) {
+			removed, stepped = d.quota.step(existing, now), true
 		}
 	})
-	return pods, answered
+	return removed, stepped
 }
-
-// observe takes in the ready pods of a listing that began at listed.
-func (d *demand) observe(ready int, listed time.Time) {
-	d.update(func(time.Time) {
-		d.ready = ready
-		d.placements = slices.DeleteFunc(d.placements, func(placed time.Time) bool { return listed.Sub(placed) >= statusLag })
-	})
-}
-
-func (d *demand) setBroken(broken bool) { d.update(func(time.Time) { d.broken = broken }) }
 
 func (d *demand) need() need {
-	var n need
-	d.update(func(now time.Time) {
-		n = need{
-			desiredSize:  d.schedule.desiredSize(d.jobs, now),
-			target:       d.quota.limit(d.cooldown.Size, now),
-			cooldown:     d.cooldown,
-			quotaLimited: d.quota.active(now),
-			urgent:       d.quota.due(now) || len(d.placements) > 0 && now.Sub(d.placements[0]) >= statusLag,
-		}
-	})
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	now := d.clock.Now()
+	n := need{
+		desiredSize:  d.schedule.desiredSize(d.jobs, now),
+		cooldown:     d.schedule.next(d.cooldown, d.jobs, now),
+		quotaLimited: d.quota.active(now),
+		urgent:       d.quota.due(now) || len(d.placements) > 0 && now.Sub(d.placements[0]) >= statusLag,
+	}
+	n.target = n.cooldown.Size
+	if n.quotaLimited {
+		n.target = min(n.target, d.quota.ceiling)
+	}
 	return n
 }
 
-func (d *demand) reserve(ctx context.Context) (context.Context, func(), error) {
-	held, revoke := context.WithCancel(context.WithoutCancel(ctx))
-	for {
-		release, changed := d.tryReserve(&reservation{revoke})
-		if release != nil {
-			return held, release, nil
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			revoke()
-			return nil, nil, context.Cause(ctx)
-		}
-	}
-}
-
-// tryReserve returns either r's release, or when to try again.
+// tryReserve returns either the function that releases r, or a channel that says when to try again.
 func (d *demand) tryReserve(r *reservation) (release func(), changed <-chan struct{}) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -166,28 +150,27 @@ func (d *demand) tryReserve(r *reservation) (release func(), changed <-chan stru
 	}), nil
 }
 
-// preemptive reports whether a job needs a pause pod. The caller holds the lock, as for the two below.
+// preemptive reports whether each job needs a pause pod. Callers of this and the next two methods hold mu.
 func (d *demand) preemptive(now time.Time) bool {
 	return d.schedule.policyAt(now).PreemptiveMode && !d.broken
 }
 
 func (d *demand) capacity() int {
 	if d.cooldown.Size == 0 {
-		// No pause pod is coming, and only a job can wake the pool.
-		return 1
+		return 1 // No pause pod is coming, and only a job can make the pool grow.
 	}
 	return max(d.ready-len(d.placements), 0)
 }
 
-// revokeIfOverbooked revokes every reservation, since it cannot tell those of requests, which can be
-// given back, from those of jobs. As many requests as there is room for are then made again.
+// revokeIfOverbooked revokes every reservation, because it cannot tell which belong to open requests.
+// Jobs ignore this. Requests are withdrawn, and as many as there is capacity for are made again.
 func (d *demand) revokeIfOverbooked(now time.Time) {
 	switch {
 	case len(d.reserved) <= d.capacity() || !d.preemptive(now):
-		d.overbooked = time.Time{}
-	case d.overbooked.IsZero():
-		d.overbooked = now
-	case now.Sub(d.overbooked) >= overbookedLimit:
+		d.overbookedSince = time.Time{}
+	case d.overbookedSince.IsZero():
+		d.overbookedSince = now
+	case now.Sub(d.overbookedSince) >= overbookedLimit:
 		for _, r := range d.reserved {
 			r.revoke()
 		}

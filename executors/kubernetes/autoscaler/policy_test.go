@@ -69,6 +69,18 @@ func TestCooldownCountsFromTheFallInDemand(t *testing.T) {
 	assert.Equal(t, 0, d.need().target, "an edit applies at once")
 }
 
+func TestReadingTheNeedChangesNothing(t *testing.T) {
+	clock := clocktest.NewFakeClock(monday)
+	d := newDemand(clock)
+	d.setSchedule(testSchedule(t, 0, during("* 13 * * *", 4)))
+	cooldown, changed := d.cooldown, d.changed
+	clock.Step(time.Hour)
+
+	assert.Equal(t, 4, d.need().target)
+	assert.Equal(t, cooldown, d.cooldown)
+	assert.Equal(t, changed, d.changed, "waiters were woken")
+}
+
 // Random policies meet random load across the night on which Berlin's clocks go back.
 func TestPolicyProperties(t *testing.T) {
 	for seed := range uint64(60) {
@@ -89,6 +101,7 @@ func TestPolicyProperties(t *testing.T) {
 		last, lastMet := d.need(), clock.Now()
 		for range 600 {
 			clock.Step(time.Duration(random.IntN(120)) * time.Second)
+			d.tick()
 			now := clock.Now()
 			if between := d.need(); between.desiredSize >= between.target {
 				if between.target < last.target {

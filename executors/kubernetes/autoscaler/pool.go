@@ -88,6 +88,7 @@ func (p *Pool) Run(ctx context.Context) {
 func (p *Pool) step(ctx context.Context) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.demand.tick()
 	runner := p.runner.Load()
 	if !p.reconciler.due(runner) {
 		return false
@@ -141,13 +142,25 @@ func (p *Pool) SetJobs(n int) {
 // when the job's pod has a node. It may be called more than once. held ends at release, or sooner
 // if the room goes: the request should then be withdrawn.
 func (p *Pool) Reserve(ctx context.Context) (held context.Context, release func(), err error) {
-	return p.demand.reserve(ctx)
+	held, revoke := context.WithCancel(context.WithoutCancel(ctx))
+	for {
+		release, changed := p.demand.tryReserve(&reservation{revoke})
+		if release != nil {
+			return held, release, nil
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			revoke()
+			return nil, nil, context.Cause(ctx)
+		}
+	}
 }
 
 // ShrinkForQuota removes some pause pods, so that a ResourceQuota admits a job's pod. Call it each
 // time the quota refuses one.
 func (p *Pool) ShrinkForQuota() {
-	p.demand.refuse()
+	p.demand.recordQuotaRefusal()
 	p.notify()
 }
 

@@ -3,51 +3,46 @@ package autoscaler
 import "time"
 
 const (
-	// quotaStepInterval is how long the quota gets to notice that pause pods have gone before more follow.
+	// quotaStepInterval gives the quota time to notice that pause pods have gone before more are removed.
 	quotaStepInterval = 2 * time.Second
-	// quotaStreakLimit is the gap between steps below which the last one was evidently too small.
+	// A step that follows the last one within quotaStreakLimit removes twice as many pods.
 	quotaStreakLimit = 3 * quotaStepInterval
-	// quotaHold is how long after the last refusal the pool stays small.
+	// quotaHold is how long the pool stays small after the last refusal.
 	quotaHold = 20 * time.Second
 )
 
-// quotaBackoff shrinks the pool while a ResourceQuota refuses jobs' pods. A quota acts before the
-// scheduler, so it never lets a job preempt anything.
+// quotaBackoff shrinks the pool in steps while a ResourceQuota refuses jobs' pods. A quota acts
+// before the scheduler does, so a refused pod never gets to preempt a pause pod.
 type quotaBackoff struct {
-	refused, stepped time.Time
-	// pending is set while a refusal has not been answered.
-	pending       bool
-	ceiling, step int
+	lastRefusal, lastStep time.Time
+	// pending is set from a refusal until the next step.
+	pending bool
+	// removed is how many pods the last step removed, and ceiling is how many it left.
+	removed, ceiling int
 }
 
-func (s *quotaBackoff) refuse(now time.Time) { s.refused, s.pending = now, true }
+func (q *quotaBackoff) recordRefusal(now time.Time) { q.lastRefusal, q.pending = now, true }
 
-func (s *quotaBackoff) active(now time.Time) bool {
-	return !s.stepped.IsZero() && now.Sub(s.refused) < quotaHold
+// active reports whether the ceiling applies.
+func (q *quotaBackoff) active(now time.Time) bool {
+	return !q.lastStep.IsZero() && now.Sub(q.lastRefusal) < quotaHold
 }
 
-// due reports whether there is a refusal to answer. With nothing left to give there is no hurry.
-func (s *quotaBackoff) due(now time.Time) bool {
-	gap := quotaStepInterval
-	if s.step == 0 {
-		gap = restInterval
+// due reports whether it is time for a step. Steps slow down once there is no pod left to remove.
+func (q *quotaBackoff) due(now time.Time) bool {
+	if q.removed == 0 {
+		return q.pending && now.Sub(q.lastStep) >= restInterval
 	}
-	return s.pending && now.Sub(s.stepped) >= gap
+	return q.pending && now.Sub(q.lastStep) >= quotaStepInterval
 }
 
-// answer gives up some of the existing pods, twice as many each time while refusals keep coming.
-func (s *quotaBackoff) answer(existing int, now time.Time) {
-	step := 1
-	if now.Sub(s.stepped) < quotaStreakLimit {
-		step = max(2*s.step, 1)
+// step lowers the ceiling, and returns how many of the existing pods that removes.
+func (q *quotaBackoff) step(existing int, now time.Time) int {
+	pods := 1
+	if now.Sub(q.lastStep) < quotaStreakLimit {
+		pods = max(2*q.removed, 1)
 	}
-	s.step = min(step, existing)
-	s.ceiling, s.stepped, s.pending = existing-s.step, now, false
-}
-
-func (s *quotaBackoff) limit(size int, now time.Time) int {
-	if s.active(now) {
-		return min(size, s.ceiling)
-	}
-	return size
+	q.removed = min(pods, existing)
+	q.ceiling, q.lastStep, q.pending = existing-q.removed, now, false
+	return q.removed
 }

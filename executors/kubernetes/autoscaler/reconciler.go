@@ -107,7 +107,7 @@ func (k *reconciler) reconcile(ctx context.Context, runner *common.RunnerConfig)
 	if err != nil {
 		return 0, err
 	}
-	k.demand.observe(s.ready(), now)
+	k.demand.setReady(s.ready(), now)
 	k.welcome(s)
 	k.giveWay(ctx, s)
 	need := k.demand.need()
@@ -199,7 +199,7 @@ func (k *reconciler) identity() identity {
 func (k *reconciler) welcome(s survey) {
 	for _, d := range s.held() {
 		if r := readRecord(d); r.Holder != k.holder {
-			k.demand.resume(r.Cooldown)
+			k.demand.inheritCooldown(r.Cooldown)
 		}
 	}
 	if s.shared == nil || s.inDoubt || k.desired == nil {

@@ -87,8 +87,8 @@ func (k *reconciler) giveUp(ctx context.Context, d *appsv1.Deployment, forGood b
 
 // askOthersOnly is the pass of a closed pool, whose manager's last jobs may still meet a full quota.
 func (k *reconciler) askOthersOnly(ctx context.Context) error {
-	k.demand.observe(0, k.clock.Now())
-	if _, answered := k.demand.giveWay(0); !answered || k.site == nil {
+	k.demand.setReady(0, k.clock.Now())
+	if _, answered := k.demand.stepQuota(0); !answered || k.site == nil {
 		return nil
 	}
 	pools, err := k.site.list(ctx)
