@@ -9,158 +9,181 @@ import (
 	"github.com/sirupsen/logrus"
 	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 )
 
-// apply shrinks inherited pools before it grows our own, so that no room is held twice.
-func (k *reconciler) apply(ctx context.Context, s survey, need need, now time.Time) error {
-	if len(s.inherited) == 0 {
-		k.site.moveStarted = time.Time{}
-	} else if k.site.moveStarted.IsZero() {
-		k.site.moveStarted = now
+// write is a successful write of the owned pool. The server adds defaults, so stored differs from sent.
+type write struct {
+	sent, stored *appsv1.Deployment
+	at           time.Time
+}
+
+// covers reports whether neither the live pool nor the wanted one has changed since w.
+func (w write) covers(live, wanted *appsv1.Deployment) bool {
+	return w.stored != nil && !shrinkRequested(live) && maps.Equal(live.Labels, w.stored.Labels) &&
+		equality.Semantic.DeepEqual(live.Spec, w.stored.Spec) && equality.Semantic.DeepEqual(wanted.Spec, w.sent.Spec)
+}
+
+// updateDemand tells demand what the listing shows, and returns the resulting need. If a quota is full
+// and we have no pod left to remove, it asks the other pools to shrink.
+func (r *reconciler) updateDemand(ctx context.Context, pools classification, now time.Time) need {
+	r.demand.setReady(pools.ready(), now)
+	for _, d := range pools.held() {
+		if holderOf(d) != r.holder {
+			r.demand.inheritCooldown(readRecord(d).Cooldown)
+		}
 	}
-	mark := k.identity().record
-	mark.Cooldown = need.cooldown
-	own, inherited := s.sizes(need.target, now.Sub(k.site.moveStarted))
-	for i, d := range s.inherited {
-		if err := k.drain(ctx, d, inherited[i], mark, now); err != nil {
+	requested := slices.ContainsFunc(pools.held(), shrinkRequested)
+	if requested {
+		r.demand.recordQuotaRefusal()
+	}
+	removed, stepped := r.demand.stepQuota(countPods(pools.held()...).existing)
+	switch {
+	case removed > 0:
+		r.metrics.add(r.metrics.all.removedForQuota, removed)
+		r.log.WithField("pods", removed).Info("Pause pods give way to a job: the ResourceQuota is full")
+	case stepped && !requested:
+		for _, d := range pools.others() {
+			r.requestShrink(ctx, d.DeepCopy())
+		}
+	}
+	return r.demand.need()
+}
+
+// requestShrink asks the holder of d to shrink it, or shrinks it if it has been released. A failure can
+// be ignored, because the job's next refusal brings another try.
+func (r *reconciler) requestShrink(ctx context.Context, d *appsv1.Deployment) {
+	switch theirs, existing := readRecord(d), countPods(d).existing; {
+	case !theirs.known() || existing == 0:
+		return
+	case theirs.Released:
+		setReplicas(d, existing-1)
+	default:
+		metav1.SetMetaDataAnnotation(&d.ObjectMeta, annotationShrinkRequest, r.clock.Now().UTC().Format(time.RFC3339))
+	}
+	if _, err := r.deployments.update(ctx, d); err != nil {
+		r.log.WithError(err).Debug("Cannot ask another pool to give way")
+	}
+}
+
+// apply shrinks inherited pools before it grows the owned one, so that no room is held twice.
+func (r *reconciler) apply(ctx context.Context, pools classification, n need, now time.Time) (err error) {
+	if !pools.has(inherited) {
+		r.ns.moveStarted = time.Time{}
+	} else if r.ns.moveStarted.IsZero() {
+		r.ns.moveStarted = now
+	}
+	ours := r.identity().record
+	ours.Cooldown = n.cooldown
+	ownSize, inheritedSizes := pools.sizes(n.target, now.Sub(r.ns.moveStarted))
+	for i, d := range pools[inherited] {
+		if err := r.syncInherited(ctx, d.DeepCopy(), inheritedSizes[i], ours, now); err != nil {
 			return err
 		}
 	}
 	switch {
-	case k.desired == nil && s.own != nil:
-		return k.remove(ctx, s.own, "the runner has no autoscaler policy")
-	case k.desired == nil, s.shared != nil, s.own == nil && own == 0:
-		return nil
-	default:
-		return k.keep(ctx, s.own, own, mark, now)
+	case pools.has(owned) && r.desired == nil:
+		err = r.remove(ctx, pools[owned][0], "the runner has no autoscaler policy")
+	case pools.has(owned):
+		err = r.syncOwned(ctx, pools[owned][0], ownSize, ours, now)
+	case r.desired != nil && ownSize != 0 && !pools.has(shared) && !pools.has(unconfirmed):
+		err = r.syncOwned(ctx, nil, ownSize, ours, now)
 	}
+	if err != nil {
+		return err
+	}
+	for _, d := range pools[abandoned] {
+		if err := r.remove(ctx, d, "their runner is gone"); err != nil {
+			r.problems.raise(kindLeftOver, "Cannot clear up another runner's pause pods: %v", err)
+		}
+	}
+	return nil
 }
 
-func (k *reconciler) drain(ctx context.Context, d *appsv1.Deployment, size int, mark record, now time.Time) error {
-	isNew := readRecord(d).Holder != k.holder
+func (r *reconciler) syncInherited(ctx context.Context, d *appsv1.Deployment, size int, ours record, now time.Time) error {
+	takingOver := holderOf(d) != r.holder
 	var err error
 	switch {
 	case size == 0:
-		err = k.site.delete(ctx, d)
-	case isNew || size != replicas(d) || heartbeatAge(d, now) >= heartbeatInterval:
-		d = d.DeepCopy()
+		err = r.deployments.delete(ctx, d)
+	case takingOver || size != replicas(d) || heartbeatAge(d, now) >= heartbeatInterval:
 		setReplicas(d, size)
-		_, err = k.site.save(ctx, d, mark, now)
+		_, err = r.save(ctx, d, ours, now)
 	}
-	if err == nil && isNew {
-		k.tookOver(d)
+	if err == nil && takingOver {
+		r.reportTakeover(d)
 	}
 	return err
 }
 
-// keep writes our own pool if it has drifted, if it should change, or if a heartbeat is due. Each
-// write carries the whole spec, which replaces no pod unless the template really differs.
-func (k *reconciler) keep(ctx context.Context, live *appsv1.Deployment, size int, mark record, now time.Time) error {
-	if live != nil && !equality.Semantic.DeepEqual(live.Spec.Selector, k.desired.Spec.Selector) {
-		if err := k.remove(ctx, live, "its selector is wrong and cannot be changed"); err != nil {
+// syncOwned creates the owned pool if live is nil. Otherwise it writes the pool if that has drifted, should
+// change, or needs a heartbeat. Each write has the whole spec, which replaces pods only if the template differs.
+func (r *reconciler) syncOwned(ctx context.Context, live *appsv1.Deployment, size int, ours record, now time.Time) error {
+	if live != nil && !equality.Semantic.DeepEqual(live.Spec.Selector, r.desired.Spec.Selector) {
+		if err := r.remove(ctx, live, "its selector is wrong and cannot be changed"); err != nil {
 			return err
 		}
 		live = nil
 	}
-	wanted := k.desired.DeepCopy()
+	wanted := r.desired.DeepCopy()
 	setReplicas(wanted, size)
-	ours := live != nil && readRecord(live).Holder == k.holder
-	current := ours && k.site.isCurrent(live, wanted)
-	if current && now.Sub(k.site.beat) < heartbeatInterval {
+	if live != nil {
+		// Others may have put labels and annotations on the Deployment, and those stay.
+		live.ObjectMeta.DeepCopyInto(&wanted.ObjectMeta)
+		wanted.Labels = labels.Merge(live.Labels, r.desired.Labels)
+	}
+	takingOver := live != nil && holderOf(live) != r.holder
+	unchanged := live != nil && !takingOver && r.ns.lastWrite.covers(live, wanted)
+	if unchanged && now.Sub(r.ns.lastWrite.at) < heartbeatInterval {
 		return nil
 	}
-	wanted.OwnerReferences = k.site.owners()
-	if err := k.site.saveOwn(ctx, live, wanted, mark, now); err != nil {
+	wanted.OwnerReferences = nil
+	if w := r.ns.workload; w != nil && w.Namespace == wanted.Namespace {
+		// With this owner, uninstalling the runner removes the pool even if no manager gets to do so.
+		wanted.OwnerReferences = []metav1.OwnerReference{w.Reference}
+	}
+	stored, err := r.save(ctx, wanted, ours, now)
+	if apierrors.IsAlreadyExists(err) {
+		return r.deployments.restoreLabels(ctx, r.desired)
+	}
+	if err != nil {
 		return err
 	}
-	if live != nil && !ours {
-		k.tookOver(live)
+	r.ns.lastWrite = write{sent: wanted, stored: stored, at: now}
+	if takingOver {
+		r.reportTakeover(live)
 	}
-	if !current {
-		k.changed = now
-		k.metrics.countScaling(replicas(live), size)
-		k.log.WithFields(logrus.Fields{"deployment": wanted.Name, "replicas": size}).Info("Set the pause pods")
+	if !unchanged {
+		r.lastChange = now
+		r.metrics.countScaling(replicas(live), size)
+		r.log.WithFields(logrus.Fields{"deployment": wanted.Name, "replicas": size}).Info("Set the pause pods")
 	}
 	return nil
 }
 
-// overlay returns live with wanted's spec, keeping the metadata that others have put on it.
-func overlay(live, wanted *appsv1.Deployment) *appsv1.Deployment {
-	if live == nil {
-		return wanted.DeepCopy()
+// save creates or updates d, with our record and a heartbeat.
+func (r *reconciler) save(ctx context.Context, d *appsv1.Deployment, ours record, now time.Time) (*appsv1.Deployment, error) {
+	if err := ours.writeTo(d, now); err != nil {
+		return nil, err
 	}
-	d := live.DeepCopy()
-	d.Labels = labels.Merge(d.Labels, wanted.Labels)
-	d.OwnerReferences = slices.Clone(wanted.OwnerReferences)
-	d.Spec = *wanted.Spec.DeepCopy()
-	return d
+	r.lifecycle = holding
+	if d.UID == "" {
+		return r.deployments.create(ctx, d)
+	}
+	return r.deployments.update(ctx, d)
 }
 
-// isCurrent reports whether live is what we last wrote, and wanted what we last asked for. The
-// two differ by the server's defaults, so they cannot be compared with each other.
-func (s *site) isCurrent(live, wanted *appsv1.Deployment) bool {
-	_, asked := live.Annotations[annotationShrinkRequest]
-	return s.written != nil && !asked && maps.Equal(live.Labels, s.written.Labels) &&
-		equality.Semantic.DeepEqual(live.Spec, s.written.Spec) && equality.Semantic.DeepEqual(wanted.Spec, s.asked)
+func (r *reconciler) remove(ctx context.Context, d *appsv1.Deployment, reason string) error {
+	err := r.deployments.delete(ctx, d)
+	if err == nil {
+		r.log.WithField("deployment", d.Name).Infof("Deleted the pause pods: %s", reason)
+	}
+	return err
 }
 
-func (k *reconciler) tookOver(d *appsv1.Deployment) {
-	k.metrics.countHandover()
-	k.log.WithField("deployment", d.Name).Info("Took over the pause pods of an earlier manager")
-}
-
-func (k *reconciler) remove(ctx context.Context, d *appsv1.Deployment, reason string) error {
-	if err := k.site.delete(ctx, d); err != nil {
-		return err
-	}
-	k.log.WithField("deployment", d.Name).Infof("Deleted the pause pods: %s", reason)
-	return nil
-}
-
-func (k *reconciler) clearAbandoned(ctx context.Context, s survey) {
-	for _, d := range s.abandoned {
-		if err := k.remove(ctx, d, "their runner is gone"); err != nil {
-			k.problems.raise(Finding{kindLeftOver, "Cannot clear up another runner's pause pods: " + err.Error()})
-		}
-	}
-}
-
-// giveWay answers a full quota from our own pods, and with none left asks the namespace's other pools.
-func (k *reconciler) giveWay(ctx context.Context, s survey) {
-	asked := slices.ContainsFunc(s.held(), func(d *appsv1.Deployment) bool {
-		return metav1.HasAnnotation(d.ObjectMeta, annotationShrinkRequest)
-	})
-	if asked {
-		k.demand.recordQuotaRefusal()
-	}
-	pods, answered := k.demand.stepQuota(sum(s.held(), existingPods))
-	switch {
-	case pods > 0:
-		k.metrics.countGivingWay(pods)
-		k.log.WithField("pods", pods).Info("Pause pods give way to a job: the ResourceQuota is full")
-	case answered && !asked:
-		for _, d := range s.others {
-			k.ask(ctx, d)
-		}
-	}
-}
-
-// ask has another pool give way, or shrinks it if it has no holder to ask. A failure can be
-// ignored: the job's next refusal brings another try.
-func (k *reconciler) ask(ctx context.Context, d *appsv1.Deployment) {
-	r := readRecord(d)
-	if !r.known() || existingPods(d) == 0 {
-		return
-	}
-	d = d.DeepCopy()
-	if r.Released {
-		setReplicas(d, existingPods(d)-1)
-	} else {
-		metav1.SetMetaDataAnnotation(&d.ObjectMeta, annotationShrinkRequest, k.clock.Now().UTC().Format(time.RFC3339))
-	}
-	if _, err := k.site.update(ctx, d); err != nil {
-		k.log.WithError(err).Debug("Cannot ask another pool to give way")
-	}
+func (r *reconciler) reportTakeover(d *appsv1.Deployment) {
+	r.metrics.add(r.metrics.all.handovers, 1)
+	r.log.WithField("deployment", d.Name).Info("Took over the pause pods of an earlier manager")
 }

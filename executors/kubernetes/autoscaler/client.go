@@ -4,148 +4,102 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
-	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/managerpod"
 )
 
 var (
-	errListing  = errors.New("listing pause Deployments")
-	errOutdated = errors.New("the listing is out of date")
+	errListing      = errors.New("listing pause Deployments")
+	errStaleListing = errors.New("the listing is out of date")
 )
 
-// isPermanent tells an answer that will be the same next time from an outage.
+// isPermanent reports whether the API server will give the same error next time.
 func isPermanent(err error) bool {
 	return apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)
 }
 
-// place is where a pool is.
-type place struct{ host, context, namespace string }
+// location is a namespace of a cluster.
+type location struct{ host, context, namespace string }
 
-// address is a place with the credentials for it.
-type address struct {
-	place
+// endpoint is a location with the credentials for it.
+type endpoint struct {
+	location                         location
 	caFile, certFile, keyFile, token string
 }
 
-func addressOf(k *common.KubernetesConfig) address {
-	return address{place{k.Host, k.Context, k.GetNamespace()}, k.CAFile, k.CertFile, k.KeyFile, k.BearerToken}
+func endpointOf(k *common.KubernetesConfig) endpoint {
+	return endpoint{location{k.Host, k.Context, k.GetNamespace()}, k.CAFile, k.CertFile, k.KeyFile, k.BearerToken}
 }
 
-// site reads and writes the pools of one namespace, and holds all that we know about them.
-type site struct {
-	address
-	client     *cluster.Client
-	lookout    lookout
-	inspection inspection
-
-	// asked is the spec that we last sent for our own pool, written the server's answer, and beat its time.
-	asked   appsv1.DeploymentSpec
-	written *appsv1.Deployment
-	beat    time.Time
-	// holding is set once we may have put our record on any pool.
-	holding     bool
-	moveStarted time.Time
-
-	workload      *managerpod.Workload
-	workloadKnown bool
+// deploymentClient reads and writes the pools of one namespace.
+type deploymentClient struct {
+	endpoint endpoint
+	client   *cluster.Client
+	api      appsclient.DeploymentInterface
 }
 
-func (s *site) survey(ctx context.Context, me identity, now time.Time) (survey, error) {
-	pools, err := s.list(ctx)
-	if err != nil {
-		s.lookout.blink()
-		return survey{}, err
-	}
-	return s.lookout.survey(pools, me, now), nil
+func newDeploymentClient(client *cluster.Client, k *common.KubernetesConfig) *deploymentClient {
+	return &deploymentClient{endpoint: endpointOf(k), client: client, api: client.Apps.Deployments(k.GetNamespace())}
 }
 
-func (s *site) list(ctx context.Context) ([]appsv1.Deployment, error) {
+func (c *deploymentClient) list(ctx context.Context) ([]appsv1.Deployment, error) {
 	// RBAC: list deployments.apps
-	list, err := s.client.Apps.Deployments(s.namespace).List(ctx, metav1.ListOptions{LabelSelector: labelPausePod + "=true"})
+	list, err := c.api.List(ctx, metav1.ListOptions{LabelSelector: labelPausePod + "=true"})
 	if err != nil {
-		return nil, fmt.Errorf("%w in %s: %w", errListing, s.namespace, err)
+		return nil, fmt.Errorf("%w in %s: %w", errListing, c.endpoint.location.namespace, err)
 	}
 	return list.Items, nil
 }
 
-// saveOwn turns live, which is nil if the listing had no such pool, into wanted.
-func (s *site) saveOwn(ctx context.Context, live, wanted *appsv1.Deployment, mark record, now time.Time) error {
-	written, err := s.save(ctx, overlay(live, wanted), mark, now)
-	if apierrors.IsAlreadyExists(err) {
-		return s.relabel(ctx, wanted)
-	}
-	if err != nil {
-		return err
-	}
-	s.asked, s.written, s.beat = wanted.Spec, written, now
-	return nil
-}
-
-// relabel brings back into the listing a pool whose labels someone took off. The next pass judges it.
-func (s *site) relabel(ctx context.Context, wanted *appsv1.Deployment) error {
-	// RBAC: get deployments.apps
-	live, err := s.client.Apps.Deployments(s.namespace).Get(ctx, wanted.Name, metav1.GetOptions{})
-	if err != nil {
-		return fmt.Errorf("reading Deployment %s/%s: %w", s.namespace, wanted.Name, err)
-	}
-	live.Labels = labels.Merge(live.Labels, wanted.Labels)
-	if _, err := s.update(ctx, live); err != nil {
-		return err
-	}
-	return errOutdated
-}
-
-// save creates or updates d with mark and a heartbeat.
-func (s *site) save(ctx context.Context, d *appsv1.Deployment, mark record, now time.Time) (*appsv1.Deployment, error) {
-	if err := mark.stamp(d, now); err != nil {
-		return nil, err
-	}
-	s.holding = true
-	if d.UID != "" {
-		return s.update(ctx, d)
-	}
+func (c *deploymentClient) create(ctx context.Context, d *appsv1.Deployment) (*appsv1.Deployment, error) {
 	// RBAC: create deployments.apps
-	created, err := s.client.Apps.Deployments(s.namespace).Create(ctx, d, metav1.CreateOptions{})
-	if err != nil {
-		return nil, fmt.Errorf("creating Deployment %s/%s: %w", s.namespace, d.Name, err)
-	}
-	return created, nil
+	created, err := c.api.Create(ctx, d, metav1.CreateOptions{})
+	return created, wrapError("creating", d, err)
 }
 
-// update fails if d has changed since it was read, so two managers cannot both claim a pool.
-func (s *site) update(ctx context.Context, d *appsv1.Deployment) (*appsv1.Deployment, error) {
+// update fails if d has changed since it was read, so two managers cannot both take a pool.
+func (c *deploymentClient) update(ctx context.Context, d *appsv1.Deployment) (*appsv1.Deployment, error) {
 	// RBAC: update deployments.apps
-	updated, err := s.client.Apps.Deployments(s.namespace).Update(ctx, d, metav1.UpdateOptions{})
-	if err != nil {
-		return nil, fmt.Errorf("updating Deployment %s/%s: %w", s.namespace, d.Name, err)
-	}
-	return updated, nil
+	updated, err := c.api.Update(ctx, d, metav1.UpdateOptions{})
+	return updated, wrapError("updating", d, err)
 }
 
-// delete fails if d has changed since it was read: its holder may just have come back.
-func (s *site) delete(ctx context.Context, d *appsv1.Deployment) error {
-	options := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &d.UID, ResourceVersion: &d.ResourceVersion}}
+// delete fails if d has changed since it was read, because its holder may just have come back.
+func (c *deploymentClient) delete(ctx context.Context, d *appsv1.Deployment) error {
+	unchanged := &metav1.Preconditions{UID: &d.UID, ResourceVersion: &d.ResourceVersion}
 	// RBAC: delete deployments.apps
-	err := s.client.Apps.Deployments(s.namespace).Delete(ctx, d.Name, options)
-	if err != nil && !apierrors.IsNotFound(err) {
-		return fmt.Errorf("deleting Deployment %s/%s: %w", s.namespace, d.Name, err)
-	}
-	return nil
-}
-
-// owners ties the pool to the workload that runs this manager, so that uninstalling the runner
-// removes the pool even if no manager gets to do so.
-func (s *site) owners() []metav1.OwnerReference {
-	if s.workload == nil || s.workload.Namespace != s.namespace {
+	err := c.api.Delete(ctx, d.Name, metav1.DeleteOptions{Preconditions: unchanged})
+	if apierrors.IsNotFound(err) {
 		return nil
 	}
-	return []metav1.OwnerReference{s.workload.Reference}
+	return wrapError("deleting", d, err)
+}
+
+// restoreLabels brings a pool whose labels someone removed back into the listing. If that works it
+// returns errStaleListing, so that the next pass comes soon and classifies the pool.
+func (c *deploymentClient) restoreLabels(ctx context.Context, desired *appsv1.Deployment) error {
+	// RBAC: get deployments.apps
+	live, err := c.api.Get(ctx, desired.Name, metav1.GetOptions{})
+	if err != nil {
+		return wrapError("reading", desired, err)
+	}
+	live.Labels = labels.Merge(live.Labels, desired.Labels)
+	if _, err := c.update(ctx, live); err != nil {
+		return err
+	}
+	return errStaleListing
+}
+
+func wrapError(action string, d *appsv1.Deployment, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s Deployment %s/%s: %w", action, d.Namespace, d.Name, err)
 }

@@ -26,7 +26,7 @@ type demand struct {
 	schedule schedule
 	cooldown cooldown
 	quota    quotaBackoff
-	broken   bool
+	health   health
 	// arrivals counts the times that jobs rose, and ready is the number of pause pods last seen running.
 	jobs, arrivals, ready int
 	// reserved has an entry for each open request and each job whose pod has no node. It is kept in
@@ -48,6 +48,7 @@ type need struct {
 	// desiredSize is what the policy asks for. target is that size after the cooldown and the quota back-off.
 	desiredSize, target int
 	cooldown            cooldown
+	health              health
 	quotaLimited        bool
 	// urgent is set when a pass is needed even if target has not changed.
 	urgent bool
@@ -74,7 +75,7 @@ func (d *demand) update(change func(now time.Time)) {
 // tick applies the changes that time alone brings, such as the end of a period.
 func (d *demand) tick()                  { d.update(func(time.Time) {}) }
 func (d *demand) setSchedule(s schedule) { d.update(func(time.Time) { d.schedule = s }) }
-func (d *demand) setBroken(broken bool)  { d.update(func(time.Time) { d.broken = broken }) }
+func (d *demand) setHealth(h health)     { d.update(func(time.Time) { d.health = h }) }
 func (d *demand) recordQuotaRefusal()    { d.update(d.quota.recordRefusal) }
 
 func (d *demand) setJobs(n int) {
@@ -120,6 +121,7 @@ func (d *demand) need() need {
 	n := need{
 		desiredSize:  d.schedule.desiredSize(d.jobs, now),
 		cooldown:     d.schedule.next(d.cooldown, d.jobs, now),
+		health:       d.health,
 		quotaLimited: d.quota.active(now),
 		urgent:       d.quota.due(now) || len(d.placements) > 0 && now.Sub(d.placements[0]) >= statusLag,
 	}
@@ -152,7 +154,7 @@ func (d *demand) tryReserve(r *reservation) (release func(), changed <-chan stru
 
 // preemptive reports whether each job needs a pause pod. Callers of this and the next two methods hold mu.
 func (d *demand) preemptive(now time.Time) bool {
-	return d.schedule.policyAt(now).PreemptiveMode && !d.broken
+	return d.schedule.policyAt(now).PreemptiveMode && d.health.worthWaiting()
 }
 
 func (d *demand) capacity() int {

@@ -6,7 +6,6 @@ import (
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
-	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
 )
 
 // Forecast returns the pool's size in each minute from start until end, while the runner has a
@@ -43,22 +42,16 @@ type Status struct {
 
 // Live returns the pools of all of a runner's managers.
 func Live(ctx context.Context, client *cluster.Client, runner *common.RunnerConfig, now time.Time) ([]Status, error) {
-	pools, err := (&site{address: addressOf(&runner.Kubernetes), client: client}).list(ctx)
-	if err != nil {
-		return nil, err
-	}
-	me := identity{record: record{Runner: runnerKey(runner)}, shortToken: podspec.LabelValue(runner.ShortToken())}
+	listing, err := newDeploymentClient(client, &runner.Kubernetes).list(ctx)
+	me := newIdentity(runner, "")
 	var statuses []Status
-	for i := range pools {
-		d := &pools[i]
-		if !me.sameRunner(d) {
-			continue
+	for _, d := range listing {
+		if me.sameRegistration(&d) {
+			statuses = append(statuses, Status{
+				Name: d.Name, Ready: countPods(&d).ready, Wanted: replicas(&d),
+				Silence: heartbeatAge(&d, now), Released: readRecord(&d).Released, Refusal: replicaFailure(&d).Message,
+			})
 		}
-		status := Status{Name: d.Name, Ready: readyPods(d), Wanted: replicas(d), Silence: heartbeatAge(d, now), Released: readRecord(d).Released}
-		for _, finding := range replicaFailure(d) {
-			status.Refusal = finding.Message
-		}
-		statuses = append(statuses, status)
 	}
-	return statuses, nil
+	return statuses, err
 }

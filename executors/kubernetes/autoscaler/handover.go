@@ -11,212 +11,200 @@ import (
 
 const (
 	heartbeatInterval = 20 * time.Second
-	// silenceLimit is how long a holder may miss its heartbeats before its pool is taken over.
-	silenceLimit = 50 * time.Second
-	// doubtLimit is how long a new manager watches for a heartbeat before it shrinks the pool with its own name.
-	doubtLimit = heartbeatInterval + 10*time.Second
-	// upstreamSilenceLimit allows for upstream's heartbeat, which comes every 60 to 70 s.
-	upstreamSilenceLimit = 80 * time.Second
-	// successorsLead is how much longer a manager that has a pool waits before it clears a vacant
-	// one, so that a manager that needs the pool gets there first.
-	successorsLead = 20 * time.Second
-	// overlapLimit is how long a new manager expects a live one to be about to leave, and
-	// rolloutLimit the same where their pods' names show a rollout.
-	overlapLimit = 20 * time.Second
-	rolloutLimit = 5 * time.Minute
-	// abandonLimit and upstreamAbandonLimit are the silence after which another runner's pool is deleted.
-	abandonLimit         = 5 * time.Minute
-	upstreamAbandonLimit = time.Hour
-	// skewLimit is the most by which we allow for clocks to differ.
-	skewLimit = 10 * time.Minute
-	// moveLimit is how long inherited pods stay while their replacements do not start.
-	moveLimit = time.Minute
+	// A pool is vacant after this long without a heartbeat. Upstream's runner writes one every 60 to 70 s.
+	vacantAfter, upstreamVacantAfter = 50 * time.Second, 80 * time.Second
+	// Another runner's pool is deleted after this long without a heartbeat.
+	abandonedAfter, upstreamAbandonedAfter = 5 * time.Minute, time.Hour
+	// confirmTimeout is how long a new manager waits for a heartbeat before it shrinks the pool with its name.
+	confirmTimeout = heartbeatInterval + 10*time.Second
+	// peerDelay holds back a manager that has a pool from a vacant one, so that a successor gets there first.
+	peerDelay = 20 * time.Second
+	// A new manager expects a live one to leave within overlapTimeout, or within rolloutTimeout in a rollout.
+	overlapTimeout, rolloutTimeout = 20 * time.Second, 5 * time.Minute
+	maxClockSkew                   = 10 * time.Minute
 )
 
-// identity is what a manager tells pools apart by.
-type identity struct {
-	record
-	name, shortToken string
-	// size is how many pods it wants now, or noPool.
-	size int
+// ownership is what a pool is to this manager.
+type ownership string
+
+const (
+	owned       ownership = "owned"       // It has our name, and is ours to write.
+	shared      ownership = "shared"      // It has our name, but another live manager holds it.
+	unconfirmed ownership = "unconfirmed" // It has our name, and we do not know yet whether its holder lives.
+	inherited   ownership = "inherited"   // It is ours under another name, so its pods move to the owned pool.
+	awaited     ownership = "awaited"     // Its holder may be about to leave it to us, so we count its pods.
+	abandoned   ownership = "abandoned"   // It belongs to another runner, which is gone.
+	foreign     ownership = "foreign"     // Another manager holds it.
+	terminating ownership = "terminating" // It is being deleted.
+)
+
+// phase is how far this manager is with the hand-over. It moves only after a pass whose writes all succeeded.
+type phase int
+
+const (
+	phaseStarting              phase = iota // No pass has succeeded yet.
+	phaseConfirmingAndAwaiting              // Both of the next two apply.
+	phaseConfirming                         // The pool with our name is unconfirmed.
+	phaseAwaiting                           // Some pool is awaited, and we have inherited none.
+	phaseSteady                             // Every other manager is a peer, not a predecessor.
+)
+
+func (p phase) confirming() bool { return p != phaseAwaiting && p != phaseSteady }
+func (p phase) awaiting() bool   { return p != phaseConfirming && p != phaseSteady }
+
+// snapshot is everything that the hand-over is decided from. Its methods are pure functions.
+type snapshot struct {
+	phase phase
+	me    identity
+	// target is the size that this manager wants its pool to have, or noPool.
+	target int
+	// started is the time of the first listing, and now is the time of this one.
+	started, now time.Time
+	pools        []observation
 }
 
-// noPool is below every size, since even a pool at zero is more than none.
+// noPool is less than any size, because deleting a pool of zero pods also counts as shrinking it.
 const noPool = -1
 
-// sameRunner reports whether d is a pool of our runner, under this token or an earlier one.
-func (me identity) sameRunner(d *appsv1.Deployment) bool {
-	return d.Labels[labelShortToken] == me.shortToken || me.Runner != "" && readRecord(d).Runner == me.Runner
-}
-
-// survey sorts a namespace's pools by what this manager should do about each.
-type survey struct {
-	// own has this manager's name and is ours to write. It is nil if there is none.
-	own *appsv1.Deployment
-	// shared has this manager's name, but another live manager holds it.
-	shared *appsv1.Deployment
-	// inDoubt is set while shared's holder may yet turn out to be our crashed self.
-	inDoubt bool
-	// inherited pools are ours to move into own.
-	inherited []*appsv1.Deployment
-	// awaited pools may be about to become ours, so their room is not bought again.
-	awaited []*appsv1.Deployment
-	// abandoned pools belong to runners that are gone.
-	abandoned []*appsv1.Deployment
-	// others are all the pools that someone else keeps, shared and awaited included.
-	others []*appsv1.Deployment
-}
-
-// held returns the pools that are ours to write.
-func (s survey) held() []*appsv1.Deployment {
-	if s.own == nil {
-		return s.inherited
-	}
-	return append([]*appsv1.Deployment{s.own}, s.inherited...)
-}
-
-// sighting is a pool's heartbeat as we have watched it, by our own clock.
-type sighting struct {
-	beat  string
-	since time.Time
-	// renewed is set once we have seen the heartbeat change.
+// observation is a listed pool, with the history of its heartbeat.
+type observation struct {
+	deployment *appsv1.Deployment
+	heartbeat  string
+	// since is when we first saw this heartbeat, by our own clock. renewed is set if we saw another before it.
+	since   time.Time
 	renewed bool
 }
 
-// lookout decides whose each pool is from a series of listings. It does no I/O.
-type lookout struct {
-	started   time.Time
-	sightings map[types.UID]sighting
-	// introduced is set once the first survey has been acted on.
-	introduced bool
-	// decided is set once we know whether the pool that had our name at start has a live holder.
-	decided bool
-	// settled is set once this manager has its pool and looks for no predecessor's.
-	settled bool
-}
-
-// blink forgets what was seen: while we could not read heartbeats, holders may have been unable to write them.
-func (l *lookout) blink() { l.sightings = nil }
-
-// acted notes that s has been carried out.
-func (l *lookout) acted(s survey) {
-	l.introduced, l.decided = true, !s.inDoubt
-	l.settled = l.settled || len(s.awaited) == 0 || len(s.inherited) > 0
-}
-
-func (l *lookout) survey(pools []appsv1.Deployment, me identity, now time.Time) survey {
-	l.watch(pools, now)
-	predecessor := l.predecessor(pools, me, now)
-	searching := !l.settled && predecessor == ""
-	var s survey
-	for i := range pools {
-		d := &pools[i]
-		kin := l.isKin(d, me, now)
-		ours := holderOf(d) == me.Holder || holderOf(d) == predecessor
-		switch {
-		case d.DeletionTimestamp != nil:
-		case d.Name == me.name && ours:
-			s.own = d
-		case d.Name == me.name:
-			s.shared, s.others = d, append(s.others, d)
-			s.inDoubt = l.mayBeFormerSelf(d)
-		case ours, kin && l.vacant(d, successorsLead, now):
-			s.inherited = append(s.inherited, d)
-		case kin && searching && l.mayBeLeaving(d, me, now):
-			s.awaited, s.others = append(s.awaited, d), append(s.others, d)
-		case !kin && l.abandoned(d, now):
-			s.abandoned = append(s.abandoned, d)
-		default:
-			s.others = append(s.others, d)
-		}
+// observe returns the snapshot that follows s after a new listing.
+func (s snapshot) observe(listing []appsv1.Deployment, me identity, target int, now time.Time) snapshot {
+	next := snapshot{phase: s.phase, me: me, target: target, started: s.started, now: now}
+	if s.started.IsZero() {
+		next.started = now
 	}
-	return s
+	previous := make(map[types.UID]observation, len(s.pools))
+	for _, p := range s.pools {
+		previous[p.deployment.UID] = p
+	}
+	for i := range listing {
+		d := &listing[i]
+		heartbeat := d.Annotations[annotationHeartbeat] + d.Annotations[annotationRecord]
+		p, seen := previous[d.UID]
+		if !seen || p.heartbeat != heartbeat {
+			p = observation{heartbeat: heartbeat, since: now, renewed: seen}
+		}
+		p.deployment = d
+		next.pools = append(next.pools, p)
+	}
+	return next
 }
 
-// isKin reports whether d is a pool of our runner, under this registration or an earlier one.
-func (l *lookout) isKin(d *appsv1.Deployment, me identity, now time.Time) bool {
-	r := readRecord(d)
-	// A live holder in our own pod is another runner with the same name.
-	return me.sameRunner(d) || me.WorkloadKey != "" && r.WorkloadKey == me.WorkloadKey && (r.Pod != me.Pod || l.vacant(d, 0, now))
+// classify returns the ownership of each pool, and the phase that follows once that has been acted on.
+func (s snapshot) classify() (classification, phase) {
+	pools, predecessor := classification{}, s.predecessor()
+	for _, p := range s.pools {
+		state := s.ownershipOf(p, predecessor)
+		pools[state] = append(pools[state], p.deployment)
+	}
+	confirming, awaiting := pools.has(unconfirmed), pools.has(awaited) && !pools.has(inherited)
+	switch {
+	case confirming && awaiting:
+		return pools, phaseConfirmingAndAwaiting
+	case confirming:
+		return pools, phaseConfirming
+	case awaiting:
+		return pools, phaseAwaiting
+	default:
+		return pools, phaseSteady
+	}
 }
 
-// predecessor returns the holder whose place this manager now takes, if any.
+func (s snapshot) ownershipOf(p observation, predecessor string) ownership {
+	d, sameRunner := p.deployment, s.sameRunner(p)
+	ours := holderOf(d) == s.me.record.Holder || holderOf(d) == predecessor
+	switch {
+	case d.DeletionTimestamp != nil:
+		return terminating
+	case d.Name == s.me.name && ours:
+		return owned
+	case d.Name == s.me.name && s.mayBeFormerSelf(p):
+		return unconfirmed
+	case d.Name == s.me.name:
+		return shared
+	case ours, sameRunner && s.isVacant(p, peerDelay):
+		return inherited
+	case sameRunner && s.phase.awaiting() && predecessor == "" && s.mayBeLeaving(p):
+		return awaited
+	case !sameRunner && s.isAbandoned(p):
+		return abandoned
+	default:
+		return foreign
+	}
+}
+
+// predecessor returns the holder whose pools this manager now takes, or "" if there is none.
 //
-// A manager takes the pool with its own name at start, which is right after a restart. If that
-// pool's holder was in fact alive it then stands by, so the two never fight. To shrink the pool
-// it first waits for a heartbeat to fail, by when it has also adopted its former self's jobs.
-func (l *lookout) predecessor(pools []appsv1.Deployment, me identity, now time.Time) string {
+// A new manager takes the pool with its own name at once, because that usually means a restart. If
+// the holder was alive after all, it finds the pool shared and stands by, so the two never fight.
+// If the new manager would shrink the pool, it first waits for a heartbeat. By the end of that wait
+// it has also adopted the jobs of its former self, which count towards the size.
+func (s snapshot) predecessor() string {
 	found := ""
-	for i := range pools {
-		d := &pools[i]
+	for _, p := range s.pools {
+		d := p.deployment
+		mayResize := s.target >= replicas(d) || s.now.Sub(p.since) >= confirmTimeout
 		switch {
-		case holderOf(d) == me.Holder:
-		case d.Name == me.name && (!readRecord(d).known() || l.vacant(d, 0, now)):
+		case holderOf(d) == s.me.record.Holder:
+		case d.Name == s.me.name && (!readRecord(d).known() || s.isVacant(p, 0) || s.mayBeFormerSelf(p) && mayResize):
 			return holderOf(d)
-		case d.Name == me.name && l.mayBeFormerSelf(d) && (me.size >= replicas(d) || now.Sub(l.sightings[d.UID].since) >= doubtLimit):
-			return holderOf(d)
-		case !l.settled && l.isKin(d, me, now) && l.vacant(d, 0, now):
+		case s.phase.awaiting() && s.sameRunner(p) && s.isVacant(p, 0):
 			found = holderOf(d)
 		}
 	}
 	return found
 }
 
-func (l *lookout) mayBeFormerSelf(d *appsv1.Deployment) bool {
-	return !l.decided && !l.sightings[d.UID].renewed
+// sameRunner reports whether p belongs to our runner, under this registration or an earlier one.
+func (s snapshot) sameRunner(p observation) bool {
+	ours, theirs := s.me.record, readRecord(p.deployment)
+	sameWorkload := ours.WorkloadKey != "" && theirs.WorkloadKey == ours.WorkloadKey
+	// A live holder in our own pod is a second runner with the same name, not an earlier registration.
+	return s.me.sameRegistration(p.deployment) || sameWorkload && (theirs.Pod != ours.Pod || s.isVacant(p, 0))
 }
 
-func (l *lookout) watch(pools []appsv1.Deployment, now time.Time) {
-	if l.started.IsZero() {
-		l.started = now
-	}
-	sightings := make(map[types.UID]sighting, len(pools))
-	for i := range pools {
-		beat := pools[i].Annotations[annotationHeartbeat] + pools[i].Annotations[annotationRecord]
-		last, seen := l.sightings[pools[i].UID]
-		if !seen || last.beat != beat {
-			last = sighting{beat: beat, since: now, renewed: seen}
-		}
-		sightings[pools[i].UID] = last
-	}
-	l.sightings = sightings
+// mayBeFormerSelf reports whether the holder of p, which has our name, may be this manager before a crash.
+func (s snapshot) mayBeFormerSelf(p observation) bool { return s.phase.confirming() && !p.renewed }
+
+// mayBeLeaving reports whether the holder of p could still turn out to be our predecessor.
+func (s snapshot) mayBeLeaving(p observation) bool {
+	waited, rollout := s.now.Sub(s.started), otherRevision(s.me.record.Pod, readRecord(p.deployment).Pod)
+	return waited < overlapTimeout || waited < rolloutTimeout && (rollout || !p.renewed)
 }
 
-// vacant reports whether d has had no holder for at least lead.
-func (l *lookout) vacant(d *appsv1.Deployment, lead time.Duration, now time.Time) bool {
-	r := readRecord(d)
-	switch {
+// isVacant reports whether p has had no holder for at least delay.
+func (s snapshot) isVacant(p observation, delay time.Duration) bool {
+	switch r := readRecord(p.deployment); {
 	case !r.known():
-		return l.silent(d, upstreamSilenceLimit, now)
+		return s.isSilent(p, upstreamVacantAfter)
 	case r.Released:
-		return now.Sub(l.sightings[d.UID].since) >= lead
+		return s.now.Sub(p.since) >= delay
 	default:
-		return l.silent(d, silenceLimit+lead, now)
+		return s.isSilent(p, vacantAfter+delay)
 	}
 }
 
-func (l *lookout) abandoned(d *appsv1.Deployment, now time.Time) bool {
-	if readRecord(d).known() {
-		return l.silent(d, abandonLimit, now)
+func (s snapshot) isAbandoned(p observation) bool {
+	if readRecord(p.deployment).known() {
+		return s.isSilent(p, abandonedAfter)
 	}
-	return heartbeatAge(d, now) > 0 && l.silent(d, upstreamAbandonLimit, now)
+	return heartbeatAge(p.deployment, s.now) > 0 && s.isSilent(p, upstreamAbandonedAfter)
 }
 
-// silent reports whether d has had no heartbeat for limit. The holder's clock may be behind ours,
-// so an old timestamp counts only once we have watched a heartbeat fail to come.
-func (l *lookout) silent(d *appsv1.Deployment, limit time.Duration, now time.Time) bool {
-	const missedBeat = heartbeatInterval + 5*time.Second
-	watched, age := now.Sub(l.sightings[d.UID].since), heartbeatAge(d, now)
-	return watched >= limit || age >= limit && (watched >= missedBeat || !l.introduced && age >= skewLimit)
-}
-
-// mayBeLeaving reports whether d's holder could still turn out to be our predecessor, not our peer.
-func (l *lookout) mayBeLeaving(d *appsv1.Deployment, me identity, now time.Time) bool {
-	waited := now.Sub(l.started)
-	if waited >= rolloutLimit {
-		return false
-	}
-	return waited < overlapLimit || !l.sightings[d.UID].renewed || otherRevision(me.Pod, readRecord(d).Pod)
+// isSilent reports whether p has had no heartbeat for limit. The holder's clock may be behind ours, so an old
+// timestamp counts only once we have seen a heartbeat missed, or at start if skew cannot explain it.
+func (s snapshot) isSilent(p observation, limit time.Duration) bool {
+	watched, age := s.now.Sub(p.since), heartbeatAge(p.deployment, s.now)
+	trustAge := watched >= heartbeatInterval+5*time.Second || s.phase == phaseStarting && age >= maxClockSkew
+	return watched >= limit || trustAge && age >= limit
 }
 
 // otherRevision reports whether two pods, named <deployment>-<template hash>-<suffix>, come from
@@ -225,47 +213,4 @@ func otherRevision(a, b string) bool {
 	as, bs := strings.Split(a, "-"), strings.Split(b, "-")
 	hash := len(as) - 2
 	return len(as) == len(bs) && hash > 0 && slices.Equal(as[:hash], bs[:hash]) && as[hash] != bs[hash]
-}
-
-// sizes splits target between our own pool and each inherited one. A selector cannot change, so
-// room moves as in a rollout with no surge: some old pods go, and more follow as new ones start.
-// moving is how long that has taken so far.
-func (s survey) sizes(target int, moving time.Duration) (own int, inherited []int) {
-	own = target
-	if len(s.inherited) == 0 {
-		own = max(target-largest(s.awaited, replicas), 0)
-	}
-	keep := max(target-max(target*rollPercent/100, 1)-readyPods(s.own), 0)
-	if moving >= moveLimit {
-		keep = 0
-	}
-	for _, d := range s.inherited {
-		size := min(readyPods(d), keep)
-		keep, own = keep-size, own-size
-		inherited = append(inherited, size)
-	}
-	return own, inherited
-}
-
-// ready counts the pause pods that hold room on behalf of this manager.
-func (s survey) ready() int {
-	return sum(s.held(), readyPods) + max(readyPods(s.shared), largest(s.awaited, readyPods))
-}
-
-// largest returns the highest count that any one manager has among pools.
-func largest(pools []*appsv1.Deployment, count func(*appsv1.Deployment) int) int {
-	most, totals := 0, map[string]int{}
-	for _, d := range pools {
-		totals[holderOf(d)] += count(d)
-		most = max(most, totals[holderOf(d)])
-	}
-	return most
-}
-
-func sum(pools []*appsv1.Deployment, count func(*appsv1.Deployment) int) int {
-	total := 0
-	for _, d := range pools {
-		total += count(d)
-	}
-	return total
 }

@@ -1,286 +1,233 @@
 package autoscaler
 
 import (
-	"cmp"
-	"context"
 	"errors"
-	"fmt"
-	"strconv"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/managerpod"
 )
 
-type sizes = map[string]int
+// seenPool describes a pool of four pods as a manager has seen it at the time monday.
+type seenPool struct {
+	name string
+	// record is zero for a pool of upstream's runner.
+	record record
+	// age is that of the heartbeat by its timestamp, and watched is how long we have seen it unchanged.
+	age, watched                  time.Duration
+	renewed, otherToken, deleting bool
+}
 
-func TestHandOver(t *testing.T) {
-	eight := testRunner(policy{IdleCount: 8})
+func (p seenPool) observation(t *testing.T) observation {
+	d := &appsv1.Deployment{}
+	d.Name, d.UID, d.Labels = p.name, types.UID(p.name), map[string]string{labelShortToken: "token"}
+	setReplicas(d, 4)
+	require.NoError(t, p.record.writeTo(d, monday.Add(-p.age)))
+	if p.record == (record{}) {
+		delete(d.Annotations, annotationRecord)
+	}
+	if p.otherToken {
+		d.Labels[labelShortToken] = "other"
+	}
+	if p.deleting {
+		d.DeletionTimestamp = &metav1.Time{Time: monday}
+	}
+	return observation{deployment: d, since: monday.Add(-p.watched), renewed: p.renewed}
+}
+
+func TestClassify(t *testing.T) {
+	const second, minute = time.Second, time.Minute
+	type states = map[string]ownership
+	me := identity{
+		name: "mine", shortToken: "token",
+		record: record{Holder: "me", Runner: "runner", WorkloadKey: "chart", Pod: "ci-new-a"},
+	}
+	live, released := record{Holder: "x", Pod: "ci-new-b"}, record{Holder: "x", Released: true}
 	tests := map[string]struct {
-		change func(*testing.T, *world, *manager)
-		within time.Duration
+		phase  phase
+		target int
+		uptime time.Duration
+		pools  []seenPool
+		want   states
+		next   phase
 	}{
-		"restart": {within: 10 * time.Second, change: func(t *testing.T, w *world, old *manager) {
-			old.Close(t.Context(), false)
-			w.run(30 * time.Second)
-			w.start(eight, "new")
-		}},
-		"crash": {within: time.Minute, change: func(_ *testing.T, w *world, old *manager) {
-			w.kill(old)
-			w.start(eight, "new")
-		}},
-		"rollout with a short overlap": {within: 10 * time.Second, change: func(t *testing.T, w *world, old *manager) {
-			w.start(eight, "new")
-			w.run(15 * time.Second)
-			old.Close(t.Context(), false)
-		}},
-		"rollout whose new pod is slow to get ready": {within: 10 * time.Second, change: func(t *testing.T, w *world, old *manager) {
-			w.start(eight, "new").reconciler.pod = "runner-77aa-new"
-			w.run(3 * time.Minute)
-			old.Close(t.Context(), false)
-		}},
-		"crash, and a token rotated meanwhile": {within: time.Minute, change: func(_ *testing.T, w *world, old *manager) {
-			w.kill(old)
-			rotated := *eight
-			rotated.Token = "glrt-ZyXwVuTsRqPo"
-			w.start(&rotated, "new")
-		}},
-		"crash of the successor halfway": {within: time.Minute, change: func(t *testing.T, w *world, old *manager) {
-			old.Close(t.Context(), false)
-			between := w.start(eight, "between")
-			w.run(2 * time.Second)
-			w.kill(between)
-			w.start(eight, "new")
-		}},
-	}
-	for name, tt := range tests {
-		for phase := time.Duration(0); phase < heartbeatInterval; phase += 6 * time.Second {
-			t.Run(fmt.Sprint(name, " at ", phase), func(t *testing.T) {
-				w := newWorld(t)
-				old := w.start(eight, "old")
-				w.run(time.Minute + phase)
-				w.reset()
-				tt.change(t, w, old)
-				w.run(tt.within)
-				assert.Equal(t, sizes{"new": 8}, w.sizes())
-				w.run(10 * time.Minute)
-				assert.Equal(t, sizes{"new": 8}, w.sizes())
-				assert.Equal(t, 8, w.least, "room was dropped")
-				assert.Equal(t, 8, w.most, "room was held twice")
-			})
-		}
-	}
-}
-
-// register starts a manager as a legacy token does: with a token, a runner ID and a system ID of its own.
-func (w *world) register(id int64, workload types.UID, pod, name string) *manager {
-	runner := testRunner(policy{IdleCount: 8})
-	runner.ID, runner.Token, runner.Name = id, fmt.Sprint(id, "bCdEfGhIjKlMnOp"), cmp.Or(name, pod)
-	m := w.start(runner, strconv.FormatInt(id, 10))
-	m.reconciler.pod = pod
-	m.reconciler.findWorkload = func(context.Context, *cluster.Client) (*managerpod.Workload, error) {
-		return &managerpod.Workload{Reference: metav1.OwnerReference{UID: workload}}, nil
-	}
-	return m
-}
-
-func TestHandOverToANewRegistration(t *testing.T) {
-	for _, name := range []string{"ci", ""} {
-		w := newWorld(t)
-		old := w.register(1, "chart", "runner-5d4f-a", name)
-		w.run(time.Minute)
-		w.reset()
-		rolled := w.register(2, "chart", "runner-77aa-b", name)
-		w.run(time.Minute)
-		old.Close(t.Context(), false)
-		w.run(10 * time.Second)
-		require.Equal(t, sizes{"2": 8}, w.sizes())
-
-		w.kill(rolled)
-		w.register(3, "chart", "runner-77aa-c", name)
-		w.run(time.Minute)
-		assert.Equal(t, sizes{"3": 8}, w.sizes())
-		assert.Equal(t, [2]int{8, 8}, [2]int{w.least, w.most})
-	}
-}
-
-func TestOtherRegistrationsAreOtherRunners(t *testing.T) {
-	w := newWorld(t)
-	w.register(1, "chart", "runner-5d4f-a", "ci")
-	w.run(time.Minute)
-	w.register(2, "chart", "runner-5d4f-a", "ci")
-	w.register(3, "chart", "runner-77aa-b", "other")
-	w.register(4, "other", "runner-77aa-c", "ci")
-	w.run(time.Second)
-	assert.Equal(t, sizes{"1": 8, "2": 8, "3": 8, "4": 8}, w.sizes())
-}
-
-func TestHandOverKeepsTheCooldown(t *testing.T) {
-	w, runner := newWorld(t), testRunner(policy{ScaleFactor: 1, IdleTime: 5 * time.Minute})
-	old := w.start(runner, "old")
-	old.SetJobs(4)
-	w.run(time.Minute)
-	old.Close(t.Context(), false)
-	w.start(runner, "new")
-	w.run(4 * time.Minute)
-	assert.Equal(t, sizes{"new": 4}, w.sizes())
-	w.run(62 * time.Second)
-	assert.Equal(t, sizes{"new": 0}, w.sizes())
-}
-
-func TestLiveManagersKeepAPoolEach(t *testing.T) {
-	w, runner := newWorld(t), testRunner(policy{IdleCount: 2})
-	a := w.start(runner, "a")
-	w.run(time.Minute)
-	b := w.start(runner, "b")
-	w.run(25 * time.Second)
-	require.Equal(t, sizes{"a": 2, "b": 2}, w.sizes())
-
-	w.reset()
-	w.fault = errors.New("connection refused")
-	w.run(20 * time.Minute)
-	w.fault = nil
-	w.run(5 * time.Minute)
-	assert.Zero(t, a.said("Took over")+b.said("Took over"), "an outage is not a death")
-
-	w.kill(b)
-	c := w.start(runner, "c")
-	w.run(time.Minute)
-	assert.Equal(t, sizes{"a": 2, "c": 2}, w.sizes())
-	assert.Equal(t, [2]int{4, 4}, [2]int{w.least, w.most}, "the successor gets the pool, not the peer")
-
-	w.kill(c)
-	w.run(90 * time.Second)
-	assert.Equal(t, sizes{"a": 2}, w.sizes(), "with no successor, the peer clears it up")
-}
-
-func TestASlowClockIsNotDeath(t *testing.T) {
-	w, runner := newWorld(t), testRunner(policy{IdleCount: 2})
-	w.start(runner, "a")
-	w.run(time.Minute)
-	w.start(runner, "b")
-	for range 300 {
-		d := w.pools[deploymentName(runner, "a")]
-		if heartbeatAge(d, w.clock.Now()) < time.Minute {
-			d.Annotations[annotationHeartbeat] = w.clock.Now().Add(-5 * time.Minute).Format(time.RFC3339)
-		}
-		w.run(time.Second)
-	}
-	assert.Equal(t, sizes{"a": 2, "b": 2}, w.sizes())
-	assert.Zero(t, w.managers[1].said("Took over"))
-}
-
-func TestManagersWithOneSystemIDShareAPool(t *testing.T) {
-	w := newWorld(t)
-	first := w.start(testRunner(policy{IdleCount: 2}), "same")
-	w.run(time.Minute)
-	second := w.start(testRunner(policy{IdleCount: 3}), "same")
-	w.run(time.Second)
-	w.reset()
-	w.run(10 * time.Minute)
-	assert.Equal(t, [2]int{3, 3}, [2]int{w.least, w.most}, "they fight")
-	assert.Equal(t, 1, first.said("Another manager keeps"))
-
-	second.Close(t.Context(), false)
-	w.run(11 * time.Second)
-	assert.Equal(t, sizes{"same": 2}, w.sizes())
-}
-
-func TestANamesakeShrinksAPoolOnlyIfItsHolderIsDead(t *testing.T) {
-	for name, tt := range map[string]struct {
-		policies []policy
-		after    sizes
-		warnings int
-	}{
-		"a smaller pool": {[]policy{{IdleCount: 1}}, sizes{"same": 1}, 1},
-		"no pool":        {nil, sizes{}, 0},
-	} {
-		for phase := time.Duration(0); phase < heartbeatInterval; phase += 6 * time.Second {
-			t.Run(fmt.Sprint(name, " at ", phase), func(t *testing.T) {
-				w := newWorld(t)
-				first := w.start(testRunner(policy{IdleCount: 3}), "same")
-				w.run(time.Minute + phase)
-				w.reset()
-				second := w.start(testRunner(tt.policies...), "same")
-				w.run(10*time.Minute + phase)
-				assert.Equal(t, [2]int{3, 3}, [2]int{w.least, w.most})
-				assert.Equal(t, [2]int{0, tt.warnings}, [2]int{first.said("Another manager"), second.said("Another manager")})
-
-				w.kill(first)
-				w.kill(second)
-				restarted := w.start(testRunner(tt.policies...), "same")
-				w.run(35 * time.Second)
-				assert.Equal(t, tt.after, w.sizes())
-				assert.Zero(t, restarted.said("Another manager"))
-			})
-		}
-	}
-}
-
-func TestARestartKeepsTheRoomOfJobsThatItHasYetToAdopt(t *testing.T) {
-	w, runner := newWorld(t), testRunner(policy{ScaleFactor: 1})
-	crashed := w.start(runner, "same")
-	crashed.SetJobs(4)
-	w.run(time.Minute)
-	w.kill(crashed)
-	w.reset()
-	restarted := w.start(runner, "same")
-	for jobs := range 6 {
-		restarted.SetJobs(jobs)
-		w.run(time.Second)
-	}
-	assert.Equal(t, [2]int{4, 5}, [2]int{w.least, w.most})
-}
-
-func TestPoolsThatOthersLeft(t *testing.T) {
-	const other = "glrt-ZyXwVuTsRqPo"
-	tests := map[string]struct {
-		token, record string
-		age           time.Duration
-		// The pool is there after kept and, unless gone is 0, no longer after gone.
-		kept, gone time.Duration
-	}{
-		"upstream's, long dead":          {age: 2 * time.Hour, gone: 5 * time.Second},
-		"upstream's, just dead":          {kept: 75 * time.Second, gone: 90 * time.Second},
-		"a later format":                 {record: `{"format":2}`, kept: 75 * time.Second, gone: 90 * time.Second},
-		"another runner's, by upstream":  {token: other, kept: 59 * time.Minute, gone: 61 * time.Minute},
-		"another runner's, released":     {token: other, record: `{"format":1,"holder":"x","released":true}`, kept: 4 * time.Minute, gone: 6 * time.Minute},
-		"another runner's, no heartbeat": {token: other, age: -1, kept: 2 * time.Hour},
+		"an empty namespace ends the hand-over": {want: states{}, next: phaseSteady},
+		"pools with our record are ours under any name": {
+			phase: phaseSteady,
+			pools: []seenPool{{name: "mine", record: me.record}, {name: "old", record: me.record, otherToken: true}},
+			want:  states{"mine": owned, "old": inherited}, next: phaseSteady,
+		},
+		"a pool that is being deleted is left alone": {
+			pools: []seenPool{{name: "mine", record: me.record, deleting: true}},
+			want:  states{"mine": terminating}, next: phaseSteady,
+		},
+		"a restart takes all the pools of its former self at once": {
+			target: 4, pools: []seenPool{{name: "mine", record: live}, {name: "old", record: live}},
+			want: states{"mine": owned, "old": inherited}, next: phaseSteady,
+		},
+		"a restart that would shrink the pool waits for a heartbeat": {
+			phase: phaseConfirming, target: 3, pools: []seenPool{{name: "mine", record: live, watched: 29 * second}},
+			want: states{"mine": unconfirmed}, next: phaseConfirming,
+		},
+		"the wait ends when no heartbeat comes": {
+			phase: phaseConfirming, target: 3, pools: []seenPool{{name: "mine", record: live, watched: 30 * second}},
+			want: states{"mine": owned}, next: phaseSteady,
+		},
+		"the wait ends when a heartbeat comes": {
+			phase: phaseConfirming, target: 3, pools: []seenPool{{name: "mine", record: live, renewed: true}},
+			want: states{"mine": shared}, next: phaseSteady,
+		},
+		"a pool that was taken from us is not taken back": {
+			phase: phaseSteady, target: 9, pools: []seenPool{{name: "mine", record: live, watched: 49 * second}},
+			want: states{"mine": shared}, next: phaseSteady,
+		},
+		"a shared pool is taken when its holder falls silent": {
+			phase: phaseSteady, pools: []seenPool{{name: "mine", record: live, watched: 50 * second}},
+			want: states{"mine": owned}, next: phaseSteady,
+		},
+		"a pool with our name and no record is taken at once": {
+			target: noPool, pools: []seenPool{{name: "mine"}},
+			want: states{"mine": owned}, next: phaseSteady,
+		},
+		"a new manager can wait for two holders": {
+			pools: []seenPool{{name: "mine", record: live}, {name: "old", record: record{Holder: "y"}}},
+			want:  states{"mine": unconfirmed, "old": awaited}, next: phaseConfirmingAndAwaiting,
+		},
+		"a live pool is awaited during a short overlap": {
+			phase: phaseAwaiting, uptime: 19 * second, pools: []seenPool{{name: "old", record: live, renewed: true}},
+			want: states{"old": awaited}, next: phaseAwaiting,
+		},
+		"a live pool is a peer's after the overlap": {
+			phase: phaseAwaiting, uptime: 20 * second, pools: []seenPool{{name: "old", record: live, renewed: true}},
+			want: states{"old": foreign}, next: phaseSteady,
+		},
+		"a pool of another revision is awaited for longer": {
+			phase: phaseAwaiting, uptime: 4 * minute,
+			pools: []seenPool{{name: "old", record: record{Holder: "x", Pod: "ci-old-b"}, renewed: true}},
+			want:  states{"old": awaited}, next: phaseAwaiting,
+		},
+		"a rollout that never ends leaves a peer": {
+			phase: phaseAwaiting, uptime: 5 * minute,
+			pools: []seenPool{{name: "old", record: record{Holder: "x", Pod: "ci-old-b"}, renewed: true}},
+			want:  states{"old": foreign}, next: phaseSteady,
+		},
+		"a successor inherits a released pool and awaits no other": {
+			pools: []seenPool{{name: "old", record: released}, {name: "peer", record: record{Holder: "y"}}},
+			want:  states{"old": inherited, "peer": foreign}, next: phaseSteady,
+		},
+		"a peer leaves a released pool to a successor at first": {
+			phase: phaseSteady, pools: []seenPool{{name: "old", record: released, watched: 19 * second}},
+			want: states{"old": foreign}, next: phaseSteady,
+		},
+		"a peer inherits a released pool that no successor takes": {
+			phase: phaseSteady, pools: []seenPool{{name: "old", record: released, watched: 20 * second}},
+			want: states{"old": inherited}, next: phaseSteady,
+		},
+		"an old timestamp may come from a slow clock": {
+			pools: []seenPool{{name: "old", record: live, age: 9 * minute}},
+			want:  states{"old": awaited}, next: phaseAwaiting,
+		},
+		"an old timestamp counts once a heartbeat is missed": {
+			phase: phaseAwaiting, pools: []seenPool{{name: "old", record: live, age: minute, watched: 25 * second}},
+			want: states{"old": inherited}, next: phaseSteady,
+		},
+		"a very old timestamp counts at start": {
+			pools: []seenPool{{name: "old", record: live, age: 10 * minute}},
+			want:  states{"old": inherited}, next: phaseSteady,
+		},
+		"a very old timestamp does not count after an outage": {
+			phase: phaseSteady, pools: []seenPool{{name: "old", record: live, age: time.Hour}},
+			want: states{"old": foreign}, next: phaseSteady,
+		},
+		"upstream's heartbeat may take longer": {
+			phase: phaseSteady, pools: []seenPool{{name: "a", watched: 79 * second}, {name: "b", watched: 80 * second}},
+			want: states{"a": foreign, "b": inherited}, next: phaseSteady,
+		},
+		"our runner is recognised under another token": {
+			pools: []seenPool{
+				{name: "rotated", otherToken: true, record: record{Holder: "x", Runner: "runner"}},
+				{name: "registered", otherToken: true, record: record{Holder: "y", WorkloadKey: "chart"}},
+				{name: "in our pod", otherToken: true, record: record{Holder: "z", WorkloadKey: "chart", Pod: "ci-new-a"}},
+			},
+			want: states{"rotated": awaited, "registered": awaited, "in our pod": foreign}, next: phaseAwaiting,
+		},
+		"another runner's pool is abandoned after a long silence": {
+			phase: phaseSteady,
+			pools: []seenPool{
+				{name: "quiet", otherToken: true, record: released, watched: 4 * minute},
+				{name: "gone", otherToken: true, record: live, watched: 5 * minute},
+				{name: "upstream quiet", otherToken: true, age: 59 * minute, watched: minute},
+				{name: "upstream gone", otherToken: true, age: time.Hour, watched: minute},
+			},
+			want: states{"quiet": foreign, "gone": abandoned, "upstream quiet": foreign, "upstream gone": abandoned},
+			next: phaseSteady,
+		},
 	}
 	for name, tt := range tests {
 		t.Run(name, func(t *testing.T) {
-			w, theirs := newWorld(t), testRunner(policy{IdleCount: 2})
-			if tt.token != "" {
-				theirs.Token = tt.token
+			s := snapshot{phase: tt.phase, me: me, target: tt.target, started: monday.Add(-tt.uptime), now: monday}
+			for _, p := range tt.pools {
+				s.pools = append(s.pools, p.observation(t))
 			}
-			d, err := Deployment(theirs, "left", monday)
-			require.NoError(t, err)
-			d.Annotations = map[string]string{annotationRecord: tt.record}
-			if tt.age >= 0 {
-				d.Annotations[annotationHeartbeat] = monday.Add(-tt.age).Format(time.RFC3339)
+			pools, next := s.classify()
+			got := states{}
+			for state, deployments := range pools {
+				for _, d := range deployments {
+					got[d.Name] = state
+				}
 			}
-			w.store(d)
-			w.start(testRunner(policy{IdleCount: 2}), "new")
-			w.run(tt.kept)
-			assert.Equal(t, 2, w.sizes()["left"])
-			if tt.gone > 0 {
-				w.run(tt.gone - tt.kept)
-				assert.Equal(t, sizes{"new": 2}, w.sizes())
-			}
+			assert.Equal(t, tt.want, got)
+			assert.Equal(t, tt.next, next)
 		})
 	}
 }
 
-func TestOtherRevision(t *testing.T) {
-	assert.True(t, otherRevision("gitlab-runner-5d4f-abcde", "gitlab-runner-77aa-fghij"))
-	assert.False(t, otherRevision("gitlab-runner-5d4f-abcde", "gitlab-runner-5d4f-fghij"))
-	assert.False(t, otherRevision("blue-5d4f-abcde", "green-77aa-fghij"))
-	assert.False(t, otherRevision("runner-0", "runner-1"))
-	assert.False(t, otherRevision("", ""))
+func TestHealthAfter(t *testing.T) {
+	outage := errors.New("timeout")
+	tests := map[string]struct {
+		err          error
+		sinceSuccess time.Duration
+		podsBlocked  bool
+		want         health
+	}{
+		"a pass that succeeds":          {want: healthy},
+		"pods that are refused":         {podsBlocked: true, want: degraded},
+		"a short outage":                {err: outage, sinceSuccess: 59 * time.Second, want: retrying},
+		"a long outage":                 {err: outage, sinceSuccess: time.Minute, want: failed},
+		"an outage with refused pods":   {err: outage, podsBlocked: true, want: failed},
+		"an error that will not change": {err: apierrors.NewBadRequest("no"), want: failed},
+	}
+	for name, tt := range tests {
+		t.Run(name, func(t *testing.T) {
+			assert.Equal(t, tt.want, healthAfter(tt.err, tt.sinceSuccess, tt.podsBlocked))
+		})
+	}
+}
+
+// Managers of different releases share a namespace, so these bytes must not change within format 1.
+func TestRecordFormat1(t *testing.T) {
+	stored := map[string]string{
+		"runner.gitlab.com/pause-heartbeat": "2026-03-02T12:00:00Z",
+		"runner.gitlab.com/pause-holder": `{"format":1,"holder":"h","released":true,"runner":"9bd0150b35e78051",` +
+			`"lineage":"b2246343d89eebf8","pod":"p","cooldown":{"size":2,"until":"2026-03-02T12:00:00Z","schedule":"s"}}`,
+	}
+	runner := testRunner()
+	r := newIdentity(runner, "a").record
+	r.Format, r.Holder, r.Released, r.Pod = 1, "h", true, "p"
+	r.WorkloadKey = workloadKey(runner, &managerpod.Workload{Reference: metav1.OwnerReference{UID: "chart"}}, "p")
+	r.Cooldown = cooldown{Size: 2, Until: monday, Schedule: "s"}
+	assert.Equal(t, r, readRecord(&appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Annotations: stored}}))
+
+	d := &appsv1.Deployment{}
+	d.Annotations = map[string]string{"runner.gitlab.com/pause-give-way": "2026-03-02T11:59:59Z"}
+	assert.True(t, shrinkRequested(d))
+	require.NoError(t, r.writeTo(d, monday))
+	assert.Equal(t, stored, d.Annotations)
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sirupsen/logrus"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
@@ -18,18 +19,15 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
 )
 
 const (
-	// dryRunInterval is how often admission is tried again, as webhooks change; dryRunRetry is
-	// the same after a refusal. One that got no answer is repeated sooner.
-	dryRunInterval = 30 * time.Minute
-	dryRunRetry    = 5 * time.Minute
-	// stallLimit is how long the pool may be short before we look for the cause, and stallInterval
-	// how often we look again.
-	stallLimit    = 30 * time.Second
-	stallInterval = 2 * time.Minute
-	// inspectionTimeout leaves the rest of a pass its time when a webhook hangs.
+	// The dry run is repeated every dryRunInterval, because webhooks change, and dryRunRetry after a refusal.
+	dryRunInterval, dryRunRetry = 30 * time.Minute, 5 * time.Minute
+	// We look for the cause once pods have been pending for pendingLimit, and then every pendingInterval.
+	pendingLimit, pendingInterval = 30 * time.Second, 2 * time.Minute
+	// inspectionTimeout keeps a webhook that hangs from using up the whole pass.
 	inspectionTimeout = 5 * time.Second
 	// nodeReadLimit bounds the nodes read for one count of misplaced pods.
 	nodeReadLimit = 50
@@ -37,112 +35,123 @@ const (
 	idlePriority = -1
 )
 
-// inspection is when to look next for faults that a Deployment's status does not show.
-type inspection struct {
-	dryRunAt, pendingAt time.Time
-	// job is a job's pod as admission leaves it.
-	job *corev1.Pod
-	// counted is the number of ready pods when misplaced ones were last counted.
-	counted int
+// inspectedKinds are the problems that an inspector raises and clears.
+var inspectedKinds = []Kind{
+	KindMisplaced, KindTooSmall, KindNoPreemption, kindRefused, kindOverQuota, kindUnschedulable, kindNotStarting,
 }
 
-// inspect reports what keeps the pool from holding the right room. It changes no pool.
-func (k *reconciler) inspect(ctx context.Context, s survey, need need, now time.Time) {
-	if k.desired == nil {
-		k.problems.set(nil, KindMisplaced, KindTooSmall, KindNoPreemption, kindRefused, kindOverQuota, kindUnschedulable, kindNotStarting)
-		return
-	}
+// inspector reports what keeps a pool from holding the right room. It is replaced whenever desired changes.
+type inspector struct {
+	log      logrus.FieldLogger
+	metrics  *poolMetrics
+	problems *problems
+	desired  *appsv1.Deployment
+	// job is the pod that desired holds room for, and admittedJob is the same pod after a dry run.
+	job, admittedJob *corev1.Pod
+
+	nextDryRun, nextPendingCheck time.Time
+	// countedAt is the number of ready pods at which the misplaced ones were last counted.
+	countedAt int
+}
+
+func (in *inspector) inspect(ctx context.Context, client *cluster.Client, pools classification, n need, now time.Time) {
 	ctx, cancel := context.WithTimeout(ctx, inspectionTimeout)
 	defer cancel()
-	if !now.Before(k.site.inspection.dryRunAt) {
-		k.ensurePriorityClass(ctx)
-		k.checkAdmission(ctx, now)
+	if !now.Before(in.nextDryRun) {
+		in.ensurePriorityClass(ctx, client)
+		in.nextDryRun = now.Add(in.checkAdmission(ctx, client))
 	}
-	// A quota refuses pods for a moment whenever room changes hands.
-	if !need.quotaLimited && len(s.inherited) == 0 {
-		k.problems.set(replicaFailure(s.own), kindRefused, kindOverQuota)
+	// A quota refuses pause pods for a moment whenever they move, or make way for a job. That is no problem.
+	if !n.quotaLimited && !pools.has(inherited) {
+		in.problems.set([]Finding{replicaFailure(pools[owned]...)}, kindRefused, kindOverQuota)
 	}
-	k.checkPending(ctx, s.own, now)
-	k.countMisplaced(ctx, s.own)
-	refused := 0
-	if k.problems.has(kindRefused, kindOverQuota) {
-		refused = replicas(s.own) - existingPods(s.own)
+	own, refused := countPods(pools[owned]...), 0
+	if in.problems.has(kindRefused, kindOverQuota) {
+		refused = own.replicas - own.existing
 	}
-	k.metrics.showRefused(refused)
+	in.metrics.set(in.metrics.all.refused, refused)
+	in.checkPending(ctx, client, own, now)
+
+	switch {
+	case !in.problems.has(KindMisplaced) || own.ready == 0:
+		// If both kinds of pod have the same constraints, the scheduler misplaces none.
+		in.countedAt = 0
+		in.metrics.set(in.metrics.all.misplaced, 0)
+	case own.ready != in.countedAt && in.admittedJob != nil:
+		in.countedAt = own.ready
+		in.metrics.set(in.metrics.all.misplaced, in.countMisplaced(ctx, client, own.ready))
+	}
 }
 
-func (k *reconciler) ensurePriorityClass(ctx context.Context) {
-	name := k.desired.Spec.Template.Spec.PriorityClassName
+func (in *inspector) ensurePriorityClass(ctx context.Context, client *cluster.Client) {
+	name := in.desired.Spec.Template.Spec.PriorityClassName
 	if name != common.DefaultPausePodPriorityClassName {
 		return
 	}
-	classes := k.site.client.Scheduling.PriorityClasses()
 	// RBAC: get priorityclasses.scheduling.k8s.io
-	_, err := classes.Get(ctx, name, metav1.GetOptions{})
+	_, err := client.Scheduling.PriorityClasses().Get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		// RBAC: create priorityclasses.scheduling.k8s.io
-		_, err = classes.Create(ctx, &schedulingv1.PriorityClass{
+		_, err = client.Scheduling.PriorityClasses().Create(ctx, &schedulingv1.PriorityClass{
 			ObjectMeta:  metav1.ObjectMeta{Name: name},
 			Value:       idlePriority,
 			Description: "Pods that hold room for GitLab CI jobs and yield it to any other pod.",
 		}, metav1.CreateOptions{})
 	}
 	if isPermanent(err) {
-		k.problems.raise(Finding{kindPriorityClass, fmt.Sprintf(
-			"Cannot make sure that the pause pods' priority class exists; if it does not, run `kubectl create priorityclass %s --value=%d`: %v",
-			name, idlePriority, err)})
+		in.problems.raise(kindPriorityClass, "Cannot make sure that the pause pods' priority class exists; "+
+			"if it does not, run `kubectl create priorityclass %s --value=%d`: %v", name, idlePriority, err)
 	}
 }
 
-func (k *reconciler) checkAdmission(ctx context.Context, now time.Time) {
-	admission := dryRun(ctx, k.site.client, k.site.namespace, k.job, k.desired)
-	if admission.Job == nil || admission.Pause == nil {
-		err := cmp.Or(admission.JobErr, admission.PauseErr)
-		k.log.WithError(err).Info("Cannot yet compare where admission sends pause pods and job pods")
-		k.site.inspection.dryRunAt = now.Add(restInterval)
-		if isPermanent(err) {
-			k.site.inspection.dryRunAt = now.Add(dryRunRetry)
-		}
-		return
+// checkAdmission makes a dry run of both pods, and returns the time until the next one.
+func (in *inspector) checkAdmission(ctx context.Context, client *cluster.Client) time.Duration {
+	admission := dryRun(ctx, client, in.desired.Namespace, in.job, in.desired)
+	err := cmp.Or(admission.JobErr, admission.PauseErr)
+	if err == nil {
+		in.admittedJob = admission.Job
+		in.problems.set(admission.Findings(), KindMisplaced, KindTooSmall, KindNoPreemption)
+		return dryRunInterval
 	}
-	k.site.inspection.dryRunAt, k.site.inspection.job = now.Add(dryRunInterval), admission.Job
-	k.problems.set(admission.Findings(), KindMisplaced, KindTooSmall, KindNoPreemption)
+	in.log.WithError(err).Info("Cannot yet compare where admission sends pause pods and job pods")
+	if isPermanent(err) {
+		return dryRunRetry
+	}
+	return restInterval
 }
 
-// replicaFailure reads the one place where refused pods show.
-func replicaFailure(d *appsv1.Deployment) []Finding {
-	if d == nil || int(d.Status.UpdatedReplicas) >= replicas(d) {
-		return nil
-	}
-	for _, c := range d.Status.Conditions {
-		if c.Type != appsv1.DeploymentReplicaFailure || c.Status != corev1.ConditionTrue {
-			continue
+// replicaFailure returns why admission refuses the pods of any of the pools, or the zero Finding.
+func replicaFailure(pools ...*appsv1.Deployment) Finding {
+	for _, d := range pools {
+		for _, c := range d.Status.Conditions {
+			failing := c.Type == appsv1.DeploymentReplicaFailure && c.Status == corev1.ConditionTrue
+			if !failing || int(d.Status.UpdatedReplicas) >= replicas(d) {
+				continue
+			}
+			if strings.Contains(c.Message, "exceeded quota") {
+				return Finding{kindOverQuota, "Pause pods are refused: " + c.Message}
+			}
+			return Finding{kindRefused, "Pause pods are refused: " + c.Message}
 		}
-		kind := kindRefused
-		if strings.Contains(c.Message, "exceeded quota") {
-			kind = kindOverQuota
-		}
-		return []Finding{{kind, "Pause pods are refused: " + c.Message}}
 	}
-	return nil
+	return Finding{}
 }
 
-func (k *reconciler) checkPending(ctx context.Context, own *appsv1.Deployment, now time.Time) {
-	at := &k.site.inspection.pendingAt
+func (in *inspector) checkPending(ctx context.Context, client *cluster.Client, own podCounts, now time.Time) {
 	switch {
-	case readyPods(own) >= existingPods(own):
-		*at = time.Time{}
-		k.problems.set(nil, kindUnschedulable, kindNotStarting)
-	case at.IsZero():
-		*at = now.Add(stallLimit)
-	case !now.Before(*at):
-		*at = now.Add(stallInterval)
-		pods, err := k.pods(ctx, corev1.PodPending)
+	case own.ready >= own.existing:
+		in.nextPendingCheck = time.Time{}
+		in.problems.clear(kindUnschedulable, kindNotStarting)
+	case in.nextPendingCheck.IsZero():
+		in.nextPendingCheck = now.Add(pendingLimit)
+	case !now.Before(in.nextPendingCheck):
+		in.nextPendingCheck = now.Add(pendingInterval)
+		pods, err := in.listPods(ctx, client, corev1.PodPending)
 		if err != nil {
-			k.problems.raise(Finding{kindUnschedulable, "Pause pods do not start, and we cannot see why: " + err.Error()})
+			in.problems.raise(kindUnschedulable, "Pause pods do not start, and we cannot see why: %v", err)
 			return
 		}
-		k.problems.set(whyPending(pods), kindUnschedulable, kindNotStarting)
+		in.problems.set(whyPending(pods), kindUnschedulable, kindNotStarting)
 	}
 }
 
@@ -155,58 +164,46 @@ func whyPending(pods []corev1.Pod) []Finding {
 			}
 		}
 		for _, c := range pods[i].Status.ContainerStatuses {
-			if waiting := c.State.Waiting; waiting != nil && waiting.Message != "" {
-				findings = append(findings, Finding{kindNotStarting, fmt.Sprintf("Pause pods do not start: %s: %s", waiting.Reason, waiting.Message)})
+			if w := c.State.Waiting; w != nil && w.Message != "" {
+				findings = append(findings, Finding{kindNotStarting, "Pause pods do not start: " + w.Reason + ": " + w.Message})
 			}
 		}
 	}
 	return findings
 }
 
-// countMisplaced counts the pods on nodes that a job's pod could not use. Where the two pods are
-// bound alike the scheduler sees to it that there are none, and where we cannot look, all count.
-func (k *reconciler) countMisplaced(ctx context.Context, own *appsv1.Deployment) {
-	in, ready := &k.site.inspection, readyPods(own)
-	if !k.problems.has(KindMisplaced) || ready == 0 {
-		in.counted = 0
-		k.metrics.showMisplaced(0)
-		return
-	}
-	if ready == in.counted || in.job == nil {
-		return
-	}
-	in.counted = ready
-	pods, err := k.pods(ctx, corev1.PodRunning)
+// countMisplaced counts the pause pods on nodes that a job's pod could not use. A pod that we cannot check counts.
+func (in *inspector) countMisplaced(ctx context.Context, client *cluster.Client, ready int) int {
+	pods, err := in.listPods(ctx, client, corev1.PodRunning)
 	if err != nil {
-		k.metrics.showMisplaced(ready)
-		return
+		return ready
 	}
 	misplaced, usable := 0, map[string]bool{}
 	for i := range pods {
 		name := pods[i].Spec.NodeName
 		if _, seen := usable[name]; !seen && len(usable) < nodeReadLimit {
 			// RBAC: get nodes
-			node, err := k.site.client.Core.Nodes().Get(ctx, name, metav1.GetOptions{})
-			usable[name] = err == nil && fits(in.job, node)
+			node, err := client.Core.Nodes().Get(ctx, name, metav1.GetOptions{})
+			usable[name] = err == nil && mayRunOn(in.admittedJob, node)
 		}
 		if !usable[name] {
 			misplaced++
 		}
 	}
-	k.metrics.showMisplaced(misplaced)
+	return misplaced
 }
 
-func fits(pod *corev1.Pod, node *corev1.Node) bool {
+func mayRunOn(pod *corev1.Pod, node *corev1.Node) bool {
 	selected, err := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node)
 	_, tainted := schedulinghelpers.FindMatchingUntoleratedTaint(klog.Background(), node.Spec.Taints, pod.Spec.Tolerations,
 		func(t *corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule }, true)
 	return err == nil && selected && !tainted
 }
 
-func (k *reconciler) pods(ctx context.Context, phase corev1.PodPhase) ([]corev1.Pod, error) {
+func (in *inspector) listPods(ctx context.Context, client *cluster.Client, phase corev1.PodPhase) ([]corev1.Pod, error) {
 	// RBAC: list pods
-	list, err := k.site.client.Core.Pods(k.site.namespace).List(ctx, metav1.ListOptions{
-		LabelSelector: labels.Set(k.desired.Spec.Selector.MatchLabels).String(),
+	list, err := client.Core.Pods(in.desired.Namespace).List(ctx, metav1.ListOptions{
+		LabelSelector: labels.Set(in.desired.Spec.Selector.MatchLabels).String(),
 		FieldSelector: "status.phase=" + string(phase),
 	})
 	if err != nil {

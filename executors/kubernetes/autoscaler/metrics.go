@@ -13,7 +13,7 @@ import (
 // Metrics holds the metrics of all the pools of a process.
 type Metrics struct {
 	desired, wanted, current, ready, refused, misplaced, problem *prometheus.GaugeVec
-	failures, scalings, gaveWay, handovers                       *prometheus.CounterVec
+	failures, scalings, removedForQuota, handovers               *prometheus.CounterVec
 }
 
 // NewMetrics registers the pools' metrics.
@@ -37,52 +37,38 @@ func NewMetrics(registerer prometheus.Registerer) *Metrics {
 		problem:   gauge("problem", "1 while the pool has the problem that the log names.", "problem"),
 		failures:  counter("reconcile_errors_total", "Passes that could not read or write the pool.", "reason"),
 		scalings:  counter("scale_operations_total", "Changes of the pool's size.", "direction"),
-		gaveWay:   counter("pause_pods_gave_way_total", "Pause pods removed for a job that met a full quota."),
 		handovers: counter("handovers_total", "Pools taken over from an earlier manager."),
+
+		removedForQuota: counter("pause_pods_gave_way_total", "Pause pods removed for a job that met a full quota."),
 	}
 }
 
-// poolMetrics is one pool's series. A runner with no pool has none.
+// poolMetrics is one pool's series. A runner with no pool has no labels, and so no series.
 type poolMetrics struct {
-	all      *Metrics
-	systemID string
-	labels   prometheus.Labels
+	all    *Metrics
+	labels prometheus.Labels
 }
 
-func (m *Metrics) forPool(systemID string) *poolMetrics {
-	return &poolMetrics{all: m, systemID: systemID}
-}
-
-func (m *poolMetrics) showNeed(runner *common.RunnerConfig, n need) {
+// setNeed also replaces the series if a reload has changed their labels.
+func (m *poolMetrics) setNeed(runner *common.RunnerConfig, systemID string, n need) {
 	var labels prometheus.Labels
 	if runner.Kubernetes.Autoscaler.Enabled() {
-		labels = prometheus.Labels{"runner": runner.ShortToken(), "runner_name": runner.Name, "system_id": m.systemID}
+		labels = prometheus.Labels{"runner": runner.ShortToken(), "runner_name": runner.Name, "system_id": systemID}
 	}
 	if !maps.Equal(labels, m.labels) {
-		m.forget()
+		m.deleteSeries()
 		m.labels = labels
-		m.add(m.all.gaveWay, 0)
+		m.add(m.all.removedForQuota, 0)
 		m.add(m.all.handovers, 0)
 	}
 	m.set(m.all.desired, n.desiredSize)
 	m.set(m.all.wanted, n.target)
 }
 
-func (m *poolMetrics) showPool(s survey) {
-	m.set(m.all.current, sum(s.held(), replicas))
-	m.set(m.all.ready, s.ready())
-}
-
-func (m *poolMetrics) showRefused(n int)   { m.set(m.all.refused, n) }
-func (m *poolMetrics) showMisplaced(n int) { m.set(m.all.misplaced, n) }
-
-func (m *poolMetrics) showProblems(raised map[Kind]bool) {
-	for _, kind := range []Kind{
-		KindMisplaced, KindTooSmall, KindNoPreemption, kindUnmanaged, kindOutdated, kindShared,
-		kindRefused, kindOverQuota, kindUnschedulable, kindNotStarting,
-	} {
+func (m *poolMetrics) setProblems(problems *problems) {
+	for _, kind := range append([]Kind{kindUnmanaged, kindOutdated, kindShared}, inspectedKinds...) {
 		value := 0
-		if raised[kind] {
+		if problems.has(kind) {
 			value = 1
 		}
 		m.set(m.all.problem, value, string(kind))
@@ -106,9 +92,6 @@ func (m *poolMetrics) countScaling(from, to int) {
 	}
 }
 
-func (m *poolMetrics) countGivingWay(pods int) { m.add(m.all.gaveWay, pods) }
-func (m *poolMetrics) countHandover()          { m.add(m.all.handovers, 1) }
-
 func (m *poolMetrics) set(gauge *prometheus.GaugeVec, n int, more ...string) {
 	if m.labels != nil {
 		gauge.MustCurryWith(m.labels).WithLabelValues(more...).Set(float64(n))
@@ -121,16 +104,15 @@ func (m *poolMetrics) add(counter *prometheus.CounterVec, n int, more ...string)
 	}
 }
 
-func (m *poolMetrics) forget() {
+func (m *poolMetrics) deleteSeries() {
 	if m.labels == nil {
 		return
 	}
-	all := m.all
-	for _, gauge := range []*prometheus.GaugeVec{all.desired, all.wanted, all.current, all.ready, all.refused, all.misplaced, all.problem} {
-		gauge.DeletePartialMatch(m.labels)
-	}
-	for _, counter := range []*prometheus.CounterVec{all.failures, all.scalings, all.gaveWay, all.handovers} {
-		counter.DeletePartialMatch(m.labels)
+	for _, vector := range []interface{ DeletePartialMatch(prometheus.Labels) int }{
+		m.all.desired, m.all.wanted, m.all.current, m.all.ready, m.all.refused, m.all.misplaced, m.all.problem,
+		m.all.failures, m.all.scalings, m.all.removedForQuota, m.all.handovers,
+	} {
+		vector.DeletePartialMatch(m.labels)
 	}
 	m.labels = nil
 }

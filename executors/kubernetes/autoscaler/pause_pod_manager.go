@@ -38,9 +38,9 @@ func Deployment(runner *common.RunnerConfig, systemID string, now time.Time) (*a
 	if err != nil {
 		return nil, err
 	}
-	job, err := podspec.Typical(runner)
+	job, err := typicalJob(runner)
 	if err != nil {
-		return nil, fmt.Errorf("building the job pod that pause pods stand in for: %w", err)
+		return nil, err
 	}
 	quiet := logrus.New()
 	quiet.SetOutput(io.Discard)
@@ -49,7 +49,15 @@ func Deployment(runner *common.RunnerConfig, systemID string, now time.Time) (*a
 	return deployment, nil
 }
 
-// buildDeployment returns a pool, as yet without a size, whose pods hold room for pods like job.
+func typicalJob(runner *common.RunnerConfig) (*corev1.Pod, error) {
+	job, err := podspec.Typical(runner)
+	if err != nil {
+		return nil, fmt.Errorf("building the job pod that pause pods stand in for: %w", err)
+	}
+	return job, nil
+}
+
+// buildDeployment returns a pool whose pods hold room for pods like job. The caller sets its size.
 func buildDeployment(runner *common.RunnerConfig, systemID string, job *corev1.PodSpec, log logrus.FieldLogger) *appsv1.Deployment {
 	config := runner.Kubernetes.Autoscaler
 	managed := map[string]string{
@@ -108,29 +116,11 @@ func withoutReserved(entries map[string]string, setting string, log logrus.Field
 	return kept
 }
 
-func setReplicas(d *appsv1.Deployment, n int) {
-	d.Spec.Replicas = new(int32(capped(n, 0)))
-}
+func setReplicas(d *appsv1.Deployment, n int) { d.Spec.Replicas = new(int32(capped(n, 0))) }
 
 func replicas(d *appsv1.Deployment) int {
 	if d == nil || d.Spec.Replicas == nil {
 		return 0
 	}
 	return int(*d.Spec.Replicas)
-}
-
-// readyPods leaves out pods that the status still counts but that are about to go.
-func readyPods(d *appsv1.Deployment) int {
-	if d == nil {
-		return 0
-	}
-	return min(int(d.Status.ReadyReplicas), replicas(d))
-}
-
-// existingPods counts the pods that use quota, whether or not they have a node.
-func existingPods(d *appsv1.Deployment) int {
-	if d == nil {
-		return 0
-	}
-	return min(int(d.Status.Replicas), replicas(d))
 }

@@ -1,8 +1,9 @@
 // Package autoscaler keeps a pool of low-priority pause pods that hold room for jobs. A job's pod
 // preempts one, and the pod that replaces it makes the cluster's autoscaler add a node.
 //
-// The policy sizes the pool (policy.go, demand.go), the job's pod shapes it (pause_pod.go), the
-// lookout decides whose each pool is (handover.go), and the reconciler alone writes to the cluster.
+// The policy sets the pool's size (policy.go, demand.go), and the job's pod sets its shape (pause_pod.go).
+// In each pass the reconciler lists the namespace's pools, has a pure function decide whose each one
+// is (handover.go), and writes the result (apply.go).
 package autoscaler
 
 import (
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/clock"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
@@ -21,11 +23,6 @@ import (
 )
 
 const (
-	// restInterval is the time between passes while nothing changes. Deployments are polled because
-	// the stock Role cannot watch them: with the heartbeats, nine calls a minute.
-	restInterval = 10 * time.Second
-	// busyInterval is the same while pods are on their way, and how often demand is read.
-	busyInterval = time.Second
 	// passGap lets a burst of jobs share a pass.
 	passGap     = 200 * time.Millisecond
 	passTimeout = 15 * time.Second
@@ -67,8 +64,8 @@ func New(opts Options) *Pool {
 		connect:      cluster.Connect,
 		findWorkload: managerpod.FindWorkload,
 		demand:       p.demand,
-		metrics:      opts.Metrics.forPool(opts.SystemID),
-		problems:     problems{log: opts.Log},
+		metrics:      &poolMetrics{all: opts.Metrics},
+		problems:     &problems{log: opts.Log, active: sets.New[Kind]()},
 	}
 	p.Reconfigure(opts.Runner)
 	return p
@@ -77,33 +74,34 @@ func New(opts Options) *Pool {
 // Run keeps the pool until ctx ends. It leaves the pause pods as they are: see Close.
 func (p *Pool) Run(ctx context.Context) {
 	for ctx.Err() == nil {
-		if p.step(ctx) {
+		passed := p.passIfDue(ctx)
+		if passed {
 			p.sleep(ctx, passGap, nil)
 		}
 		p.sleep(ctx, busyInterval, p.wake)
 	}
 }
 
-// step makes a pass if one is due, and reports whether it did.
-func (p *Pool) step(ctx context.Context) bool {
+func (p *Pool) passIfDue(ctx context.Context) (passed bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.demand.tick()
-	runner := p.runner.Load()
-	if !p.reconciler.due(runner) {
+	r, runner, n := p.reconciler, p.runner.Load(), p.demand.need()
+	if r.lifecycle != closed {
+		r.metrics.setNeed(runner, r.systemID, n)
+	}
+	if !r.due(runner, n) {
 		return false
 	}
 	ctx, cancel := context.WithTimeout(ctx, passTimeout)
 	defer cancel()
-	p.reconciler.pass(ctx, runner)
+	r.pass(ctx, runner)
 	return true
 }
 
 func (p *Pool) sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) {
-	timer := p.clock.NewTimer(d)
-	defer timer.Stop()
 	select {
-	case <-timer.C():
+	case <-p.clock.After(d):
 	case <-wake:
 	case <-ctx.Done():
 	}

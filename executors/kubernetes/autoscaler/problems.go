@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/sirupsen/logrus"
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 // Kind names a way in which a pool can fail its jobs.
@@ -31,47 +32,43 @@ const (
 	kindNotStarting   Kind = "not_starting"
 )
 
-// Finding is one fault of a pool, with its mend.
+// Finding is one fault of a pool, with advice on how to fix it.
 type Finding struct {
 	Kind    Kind
 	Message string
 }
 
-// problems says each kind of fault once when it begins, and once when it ends.
+// problems logs each kind of fault once when it begins, and once when it ends.
 type problems struct {
 	log    logrus.FieldLogger
-	raised map[Kind]bool
+	active sets.Set[Kind]
 }
 
-func (n *problems) raise(f Finding) {
-	if n.raised[f.Kind] {
-		return
-	}
-	if n.raised == nil {
-		n.raised = map[Kind]bool{}
-	}
-	n.raised[f.Kind] = true
-	n.log.WithField("problem", f.Kind).Warn(f.Message)
-}
+func (p *problems) has(kinds ...Kind) bool { return p.active.HasAny(kinds...) }
 
-func (n *problems) clear(kind Kind) {
-	if n.raised[kind] {
-		delete(n.raised, kind)
-		n.log.WithField("problem", kind).Info("A problem with the pause pods is over")
+func (p *problems) raise(kind Kind, format string, args ...any) {
+	if !p.has(kind) {
+		p.active.Insert(kind)
+		p.log.WithField("problem", kind).Warnf(format, args...)
 	}
 }
 
-// set raises findings, and clears the rest of the kinds that were checked.
-func (n *problems) set(findings []Finding, checked ...Kind) {
-	for _, kind := range checked {
-		if i := slices.IndexFunc(findings, func(f Finding) bool { return f.Kind == kind }); i >= 0 {
-			n.raise(findings[i])
-		} else {
-			n.clear(kind)
+func (p *problems) clear(kinds ...Kind) {
+	for _, kind := range kinds {
+		if p.has(kind) {
+			p.active.Delete(kind)
+			p.log.WithField("problem", kind).Info("A problem with the pause pods is over")
 		}
 	}
 }
 
-func (n *problems) has(kinds ...Kind) bool {
-	return slices.ContainsFunc(kinds, func(kind Kind) bool { return n.raised[kind] })
+// set raises each checked kind that has a finding, and clears the others.
+func (p *problems) set(findings []Finding, checked ...Kind) {
+	for _, kind := range checked {
+		if i := slices.IndexFunc(findings, func(f Finding) bool { return f.Kind == kind }); i >= 0 {
+			p.raise(kind, "%s", findings[i].Message)
+		} else {
+			p.clear(kind)
+		}
+	}
 }

@@ -3,12 +3,10 @@ package autoscaler
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/sirupsen/logrus"
 	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/utils/clock"
@@ -16,19 +14,54 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/managerpod"
-	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
 )
 
+// The times between passes. Deployments are polled because the stock Role cannot watch them.
 const (
-	// awaitInterval is the time between passes while a predecessor's pool may fall vacant.
-	awaitInterval = 2 * time.Second
-	// noPoolInterval is the same for a runner with no pool, while its namespace has any.
-	noPoolInterval = 30 * time.Second
-	// dormantInterval is the same when there is nothing to look after.
-	dormantInterval = 24 * time.Hour
-	// outageLimit is how long passes may fail before preemptive_mode stops holding jobs back.
-	outageLimit = time.Minute
+	busyInterval    = time.Second      // Pods are on their way. Demand is also read this often.
+	awaitInterval   = 2 * time.Second  // A pool is awaited or unconfirmed.
+	restInterval    = 10 * time.Second // Nothing is changing.
+	noPoolInterval  = 30 * time.Second // The runner has no pool, but others in its namespace do.
+	dormantInterval = 24 * time.Hour   // There is nothing to look after.
 )
+
+// outageLimit is how long passes may fail before preemptive_mode stops holding jobs back.
+const outageLimit = time.Minute
+
+// lifecycle says what the reconciler has to give up when it stops, or moves to another namespace.
+type lifecycle int
+
+const (
+	observing lifecycle = iota // No pool in this namespace has our record.
+	holding                    // We have tried to write our record, so a pool may have it.
+	closed                     // We have given up our pools, and only ask others to shrink for a quota.
+)
+
+// health sums up the last pass.
+type health int
+
+const (
+	healthy  health = iota
+	degraded        // The pass succeeded, but pause pods are refused or do not start.
+	retrying        // The pass failed, in what may be a short outage.
+	failed          // The pass failed, and waiting is unlikely to give a job its pause pod.
+)
+
+func healthAfter(err error, sinceSuccess time.Duration, podsBlocked bool) health {
+	switch {
+	case err == nil && podsBlocked:
+		return degraded
+	case err == nil:
+		return healthy
+	case podsBlocked || isPermanent(err) || sinceSuccess >= outageLimit:
+		return failed
+	default:
+		return retrying
+	}
+}
+
+func (h health) passSucceeded() bool { return h == healthy || h == degraded }
+func (h health) worthWaiting() bool  { return h == healthy || h == retrying }
 
 // reconciler brings the cluster in line with demand, one pass at a time. It is not safe for concurrent use.
 type reconciler struct {
@@ -39,194 +72,203 @@ type reconciler struct {
 	findWorkload          func(context.Context, *cluster.Client) (*managerpod.Workload, error)
 	demand                *demand
 	metrics               *poolMetrics
-	problems              problems
+	problems              *problems
 
-	runner *common.RunnerConfig
-	site   *site
-	// job is the pod that desired holds room for. Both are nil while the runner has no pool.
-	job      *corev1.Pod
-	desired  *appsv1.Deployment
-	builtFor *common.RunnerConfig
-
+	lifecycle   lifecycle
+	deployments *deploymentClient
+	ns          namespaceState
+	// desired is the pool without a size, or nil if the runner has none. It was built for the config builtFor.
+	desired          *appsv1.Deployment
+	runner, builtFor *common.RunnerConfig
+	inspector        *inspector
 	// target is the size that the last pass aimed at.
-	target                int
-	next, changed, worked time.Time
-	failing, isClosed     bool
+	target                            int
+	nextPass, lastChange, lastSuccess time.Time
 }
 
-// due reports whether a pass is needed. It makes no call.
-func (k *reconciler) due(runner *common.RunnerConfig) bool {
-	need := k.demand.need()
-	if k.isClosed {
-		return need.urgent && !k.clock.Now().Before(k.next)
+// namespaceState is what the reconciler forgets when the runner moves to another namespace or cluster.
+type namespaceState struct {
+	snapshot      snapshot
+	lastWrite     write
+	moveStarted   time.Time
+	workload      *managerpod.Workload
+	workloadKnown bool
+}
+
+// due reports whether a pass is needed.
+func (r *reconciler) due(runner *common.RunnerConfig, n need) bool {
+	scheduled := !r.clock.Now().Before(r.nextPass)
+	if r.lifecycle == closed {
+		return scheduled && n.urgent
 	}
-	k.metrics.showNeed(runner, need)
-	return runner != k.runner || !k.clock.Now().Before(k.next) || !k.failing && (need.urgent || need.target != k.target)
+	return scheduled || runner != r.runner || n.health.passSucceeded() && (n.urgent || n.target != r.target)
 }
 
-func (k *reconciler) pass(ctx context.Context, runner *common.RunnerConfig) {
-	delay, err := k.reconcile(ctx, runner)
-	if k.failing = err != nil; !k.failing || k.worked.IsZero() {
-		k.worked = k.clock.Now()
+// pass reconciles once, reports the result, and schedules the next pass.
+func (r *reconciler) pass(ctx context.Context, runner *common.RunnerConfig) {
+	r.runner = runner
+	delay, err := r.reconcile(ctx)
+	if err == nil || r.lastSuccess.IsZero() {
+		r.lastSuccess = r.clock.Now()
 	}
 	switch {
 	case err == nil:
-		k.problems.clear(kindUnmanaged)
+		r.problems.clear(kindUnmanaged)
 	case errors.Is(err, context.Canceled):
-	case apierrors.IsConflict(err), errors.Is(err, errOutdated):
+	case apierrors.IsConflict(err), errors.Is(err, errStaleListing):
 		delay = busyInterval
-	case k.isClosed:
+	case r.lifecycle == closed:
 		delay = restInterval
-	case !runner.Kubernetes.Autoscaler.Enabled() && (k.site == nil || !k.site.holding):
+	case r.lifecycle == observing && !runner.Kubernetes.Autoscaler.Enabled():
 		// A runner that never had a pool needs no permission to look for one.
-		k.log.WithError(err).Debug("Cannot look for pause pods left behind")
-		if delay = noPoolInterval; apierrors.IsForbidden(err) {
+		r.log.WithError(err).Debug("Cannot look for pause pods left behind")
+		delay = noPoolInterval
+		if apierrors.IsForbidden(err) {
 			delay = dormantInterval
 		}
 	default:
 		delay = restInterval
-		k.metrics.countError(err)
-		k.problems.raise(Finding{kindUnmanaged, fmt.Sprintf("Cannot keep the pause pods; jobs run without warm room: %v", err)})
+		r.metrics.countError(err)
+		r.problems.raise(kindUnmanaged, "Cannot keep the pause pods; jobs run without warm room: %v", err)
 	}
-	k.metrics.showProblems(k.problems.raised)
-	k.demand.setBroken(isPermanent(err) || k.clock.Since(k.worked) >= outageLimit || k.problems.has(kindRefused, kindNotStarting))
-	k.next = k.clock.Now().Add(delay)
+	r.metrics.setProblems(r.problems)
+	r.demand.setHealth(healthAfter(err, r.clock.Since(r.lastSuccess), r.problems.has(kindRefused, kindNotStarting)))
+	r.nextPass = r.clock.Now().Add(delay)
 }
 
-// reconcile looks, decides and acts. It returns the time until the next pass.
-func (k *reconciler) reconcile(ctx context.Context, runner *common.RunnerConfig) (time.Duration, error) {
-	if k.isClosed {
-		return busyInterval, k.askOthersOnly(ctx)
+// reconcile lists the pools, classifies them and acts on the result. It returns the time until the next pass.
+func (r *reconciler) reconcile(ctx context.Context) (time.Duration, error) {
+	if r.lifecycle == closed {
+		return busyInterval, r.shrinkOthersForQuota(ctx)
 	}
-	if err := k.configure(ctx, runner); err != nil {
+	if err := r.ensureClient(ctx); err != nil {
 		return 0, err
 	}
-	k.learnWorkload(ctx)
-	now := k.clock.Now()
-	s, err := k.site.survey(ctx, k.identity(), now)
+	if err := r.buildDesired(); err != nil {
+		return 0, err
+	}
+	target := noPool
+	if r.desired != nil {
+		r.ensureWorkload(ctx)
+		target = r.demand.need().target
+	}
+	now := r.clock.Now()
+	listing, err := r.deployments.list(ctx)
 	if err != nil {
+		// While we cannot read heartbeats, their holders may be unable to write them. So we start watching afresh.
+		r.ns.snapshot.pools = nil
 		return 0, err
 	}
-	k.demand.setReady(s.ready(), now)
-	k.welcome(s)
-	k.giveWay(ctx, s)
-	need := k.demand.need()
-	k.target = need.target
-	k.metrics.showPool(s)
-	k.inspect(ctx, s, need, now)
+	r.ns.snapshot = r.ns.snapshot.observe(listing, r.identity(), target, now)
+	pools, nextPhase := r.ns.snapshot.classify()
 
-	if err := k.apply(ctx, s, need, now); err != nil {
+	n := r.updateDemand(ctx, pools, now)
+	r.target = n.target
+	r.report(ctx, pools, n, now)
+	if err := r.apply(ctx, pools, n, now); err != nil {
 		return 0, err
 	}
-	k.site.lookout.acted(s)
-	k.clearAbandoned(ctx, s)
-	return k.interval(s, now), nil
+	r.ns.snapshot.phase = nextPhase
+	return r.interval(pools, now), nil
 }
 
-// configure follows the config, and the files that its pod_spec patches name.
-func (k *reconciler) configure(ctx context.Context, runner *common.RunnerConfig) error {
-	k.runner = runner
-	if err := k.moveTo(ctx, addressOf(&runner.Kubernetes)); err != nil {
+// ensureClient follows the config's cluster settings. Pause pods are of no use to jobs in another
+// namespace or cluster, so a move deletes them.
+func (r *reconciler) ensureClient(ctx context.Context) error {
+	config := &r.runner.Kubernetes
+	if r.deployments != nil && r.deployments.endpoint == endpointOf(config) {
+		return nil
+	}
+	client, err := r.connect(config)
+	if err != nil {
 		return err
 	}
-	if !runner.Kubernetes.Autoscaler.Enabled() {
-		k.job, k.desired = nil, nil
-		return nil
-	}
-	job, err := podspec.Typical(runner)
-	if err != nil {
-		err = fmt.Errorf("building the job pod that pause pods stand in for: %w", err)
-		if k.desired == nil || k.desired.Name != k.identity().name {
-			return err
+	if r.deployments != nil && r.deployments.endpoint.location != endpointOf(config).location {
+		if r.lifecycle == holding {
+			r.releaseAll(ctx, false)
 		}
-		k.problems.raise(Finding{kindOutdated, fmt.Sprintf("Keeping the pause pods as they are: %v", err)})
+		r.lifecycle, r.ns, r.desired = observing, namespaceState{}, nil
+	}
+	r.deployments = newDeploymentClient(client, config)
+	return nil
+}
+
+// buildDesired follows the config, and the files that its pod_spec patches name.
+func (r *reconciler) buildDesired() error {
+	if !r.runner.Kubernetes.Autoscaler.Enabled() {
+		r.desired = nil
 		return nil
 	}
-	k.problems.clear(kindOutdated)
-	if runner != k.builtFor || k.job == nil || !equality.Semantic.DeepEqual(job.Spec, k.job.Spec) {
-		k.job, k.desired = job, buildDeployment(runner, k.systemID, &job.Spec, k.log)
-		k.builtFor, k.site.inspection = runner, inspection{}
+	job, err := typicalJob(r.runner)
+	if err != nil && r.desired != nil && r.desired.Name == r.identity().name {
+		r.problems.raise(kindOutdated, "Keeping the pause pods as they are: %v", err)
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	r.problems.clear(kindOutdated)
+	if r.desired == nil || r.runner != r.builtFor || !equality.Semantic.DeepEqual(job.Spec, r.inspector.job.Spec) {
+		r.desired, r.builtFor = buildDeployment(r.runner, r.systemID, &job.Spec, r.log), r.runner
+		r.inspector = &inspector{log: r.log, metrics: r.metrics, problems: r.problems, job: job, desired: r.desired}
 	}
 	return nil
 }
 
-// moveTo connects to a. Room in another namespace or cluster is of no use there, so it is given up.
-func (k *reconciler) moveTo(ctx context.Context, a address) error {
-	if k.site != nil && k.site.address == a {
-		return nil
-	}
-	client, err := k.connect(&k.runner.Kubernetes)
-	if err != nil {
-		return err
-	}
-	if k.site != nil && k.site.address.place == a.place {
-		k.site.address, k.site.client = a, client
-		return nil
-	}
-	if k.site != nil && k.site.holding {
-		k.leave(ctx, true)
-	}
-	k.site, k.job, k.desired = &site{address: a, client: client}, nil, nil
-	return nil
-}
-
-// learnWorkload asks what runs this manager until it has an answer, if the runner has a pool.
-func (k *reconciler) learnWorkload(ctx context.Context) {
-	if k.desired == nil || k.site.workloadKnown {
+// ensureWorkload looks up the workload that runs this manager, until the API server gives a final answer.
+func (r *reconciler) ensureWorkload(ctx context.Context) {
+	if r.ns.workloadKnown {
 		return
 	}
-	workload, err := k.findWorkload(ctx, k.site.client)
+	workload, err := r.findWorkload(ctx, r.deployments.client)
 	if err != nil {
-		k.log.WithError(err).Info("The pause pods will outlive this runner if it is uninstalled")
+		r.log.WithError(err).Info("The pause pods will outlive this runner if it is uninstalled")
 	}
-	k.site.workload, k.site.workloadKnown = workload, err == nil || apierrors.IsForbidden(err) || apierrors.IsNotFound(err)
+	r.ns.workload, r.ns.workloadKnown = workload, err == nil || apierrors.IsForbidden(err) || apierrors.IsNotFound(err)
 }
 
-func (k *reconciler) identity() identity {
-	size := noPool
-	if k.desired != nil {
-		size = k.demand.need().target
-	}
-	return identity{
-		size:       size,
-		record:     record{Holder: k.holder, Runner: runnerKey(k.runner), WorkloadKey: workloadKey(k.runner, k.site.workload, k.pod), Pod: k.pod},
-		name:       deploymentName(k.runner, k.systemID),
-		shortToken: podspec.LabelValue(k.runner.ShortToken()),
-	}
+func (r *reconciler) identity() identity {
+	me := newIdentity(r.runner, r.systemID)
+	me.record.Holder, me.record.Pod, me.record.WorkloadKey = r.holder, r.pod, workloadKey(r.runner, r.ns.workload, r.pod)
+	return me
 }
 
-// welcome takes in what previous holders left with the pools that are becoming ours.
-func (k *reconciler) welcome(s survey) {
-	for _, d := range s.held() {
-		if r := readRecord(d); r.Holder != k.holder {
-			k.demand.inheritCooldown(r.Cooldown)
-		}
-	}
-	if s.shared == nil || s.inDoubt || k.desired == nil {
-		k.problems.clear(kindShared)
+// report updates the metrics and the problems. It changes no pool.
+func (r *reconciler) report(ctx context.Context, pools classification, n need, now time.Time) {
+	r.metrics.set(r.metrics.all.current, countPods(pools.held()...).replicas)
+	r.metrics.set(r.metrics.all.ready, pools.ready())
+	if r.desired == nil {
+		r.problems.clear(kindShared)
+		r.problems.clear(inspectedKinds...)
 		return
 	}
-	k.problems.raise(Finding{kindShared, fmt.Sprintf("Another manager keeps the pause pods %s, so they do not follow this one's jobs. "+
-		"If both have the system ID %s, give each a .runner_system_id of its own", s.shared.Name, k.systemID)})
+	if pools.has(shared) {
+		r.problems.raise(kindShared, "Another manager keeps the pause pods %s, so they do not follow this one's jobs. "+
+			"If both have the system ID %s, give each a .runner_system_id of its own", r.desired.Name, r.systemID)
+	} else {
+		r.problems.clear(kindShared)
+	}
+	r.inspector.inspect(ctx, r.deployments.client, pools, n, now)
 }
 
-func (k *reconciler) interval(s survey, now time.Time) time.Duration {
+func (r *reconciler) interval(pools classification, now time.Time) time.Duration {
 	switch {
-	case len(s.inherited) > 0:
+	case pools.has(inherited):
 		return busyInterval
-	case len(s.awaited) > 0, s.inDoubt:
+	case pools.has(awaited), pools.has(unconfirmed):
 		return awaitInterval
-	case k.desired == nil && len(s.others) > 0:
+	case r.desired == nil && len(pools.others()) > 0:
 		return noPoolInterval
-	case k.desired == nil:
+	case r.desired == nil:
 		return dormantInterval
 	}
 	interval := restInterval
-	if s.ready() != k.target {
-		interval = min(max(now.Sub(k.changed)/2, busyInterval), restInterval)
+	if pools.ready() != r.target {
+		// Pods tend to start soon after a change, or else to wait minutes for a node.
+		interval = min(max(now.Sub(r.lastChange)/2, busyInterval), restInterval)
 	}
-	if s.own != nil {
-		interval = min(interval, k.site.beat.Add(heartbeatInterval).Sub(k.clock.Now()))
+	if pools.has(owned) {
+		interval = min(interval, heartbeatInterval-r.clock.Since(r.ns.lastWrite.at))
 	}
 	return interval
 }

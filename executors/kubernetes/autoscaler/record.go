@@ -14,6 +14,7 @@ import (
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/managerpod"
+	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
 )
 
 // Annotations of a pool's Deployment.
@@ -21,25 +22,25 @@ const (
 	// annotationHeartbeat is upstream's, so that either runner can tell whether the other's pool is in use.
 	annotationHeartbeat = "runner.gitlab.com/pause-heartbeat"
 	annotationRecord    = "runner.gitlab.com/pause-holder"
-	// annotationShrinkRequest is set by another manager whose job has met a full quota. The holder clears it.
+	// annotationShrinkRequest is set by a manager whose job has met a full quota. The holder clears it.
 	annotationShrinkRequest = "runner.gitlab.com/pause-give-way"
 )
 
-// recordFormat changes when a record can no longer be read by the rules below. A pool with any
-// other format is judged by its heartbeat alone, as upstream's are.
+// recordFormat changes only if older managers could no longer read a record. Of a pool in any other
+// format only the heartbeat is read, as with upstream's pools.
 const recordFormat = 1
 
-// record says who keeps a pool, and what a successor should know.
+// record says who holds a pool, and what a successor should know.
 type record struct {
 	Format int `json:"format"`
 	// Holder is random for each run, since system IDs can repeat.
 	Holder string `json:"holder"`
 	// Released is set once the holder has left the pool for a successor.
 	Released bool `json:"released,omitempty"`
-	// Runner outlasts the rotation of a token. It is empty where the config has no runner ID.
+	// Runner stays the same when the token rotates. It is empty if the config has no runner ID.
 	Runner string `json:"runner,omitempty"`
-	// WorkloadKey outlasts a new registration, which a legacy token brings with each pod. It is empty
-	// where the holder's workload is not known.
+	// WorkloadKey stays the same when each new pod registers anew, as with a legacy token. It is empty
+	// if the holder's workload is not known.
 	WorkloadKey string `json:"lineage,omitempty"`
 	// Pod is the holder's own pod, if it runs in one.
 	Pod      string   `json:"pod,omitempty"`
@@ -49,7 +50,7 @@ type record struct {
 // readRecord returns the zero record unless d has one in our format.
 func readRecord(d *appsv1.Deployment) record {
 	var r record
-	if json.Unmarshal([]byte(d.Annotations[annotationRecord]), &r) != nil || r.Format != recordFormat {
+	if err := json.Unmarshal([]byte(d.Annotations[annotationRecord]), &r); err != nil || !r.known() {
 		return record{}
 	}
 	return r
@@ -57,13 +58,15 @@ func readRecord(d *appsv1.Deployment) record {
 
 func (r record) known() bool { return r.Format == recordFormat }
 
-// holderOf tells managers apart. One has several pools while it moves room between them.
-func holderOf(d *appsv1.Deployment) string {
-	return cmp.Or(readRecord(d).Holder, d.Name)
+// holderOf identifies the manager that holds d. A manager holds several pools while it moves pods between them.
+func holderOf(d *appsv1.Deployment) string { return cmp.Or(readRecord(d).Holder, d.Name) }
+
+func shrinkRequested(d *appsv1.Deployment) bool {
+	return metav1.HasAnnotation(d.ObjectMeta, annotationShrinkRequest)
 }
 
-// stamp writes the record and a heartbeat to d.
-func (r record) stamp(d *appsv1.Deployment, now time.Time) error {
+// writeTo puts the record and a heartbeat on d, and clears any request to shrink.
+func (r record) writeTo(d *appsv1.Deployment, now time.Time) error {
 	r.Format = recordFormat
 	text, err := json.Marshal(r)
 	if err != nil {
@@ -75,7 +78,7 @@ func (r record) stamp(d *appsv1.Deployment, now time.Time) error {
 	return nil
 }
 
-// heartbeatAge is 0 where the heartbeat cannot be read.
+// heartbeatAge is 0 if the heartbeat cannot be read.
 func heartbeatAge(d *appsv1.Deployment, now time.Time) time.Duration {
 	beat, err := time.Parse(time.RFC3339, d.Annotations[annotationHeartbeat])
 	if err != nil {
@@ -84,11 +87,24 @@ func heartbeatAge(d *appsv1.Deployment, now time.Time) time.Duration {
 	return now.Sub(beat)
 }
 
-func runnerKey(runner *common.RunnerConfig) string {
-	if runner.ID == 0 {
-		return ""
+// identity is what a manager recognises its runner's pools by.
+type identity struct {
+	// name is that of the manager's own Deployment.
+	name, shortToken string
+	record           record
+}
+
+func newIdentity(runner *common.RunnerConfig, systemID string) identity {
+	me := identity{name: deploymentName(runner, systemID), shortToken: podspec.LabelValue(runner.ShortToken())}
+	if runner.ID != 0 {
+		me.record.Runner = digest(strings.TrimRight(runner.URL, "/"), runner.ID)
 	}
-	return digest(strings.TrimRight(runner.URL, "/"), runner.ID)
+	return me
+}
+
+// sameRegistration reports whether d is a pool of this registered runner, under this token or an earlier one.
+func (me identity) sameRegistration(d *appsv1.Deployment) bool {
+	return d.Labels[labelShortToken] == me.shortToken || me.record.Runner != "" && readRecord(d).Runner == me.record.Runner
 }
 
 // workloadKey names a runner by the workload that runs it and by its name.
@@ -98,7 +114,7 @@ func workloadKey(runner *common.RunnerConfig, workload *managerpod.Workload, pod
 	}
 	name := runner.Name
 	if name == pod {
-		// register's default is the host name, which does not outlast the pod.
+		// By default register names a runner after its host, and that name changes with each pod.
 		name = ""
 	}
 	return digest(workload.Reference.UID, strings.TrimRight(runner.URL, "/"), name)

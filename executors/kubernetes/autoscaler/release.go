@@ -12,8 +12,8 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
 )
 
-// RemoveReleased deletes the pool that the stopped manager with systemID left for a successor, for
-// a runner that will have none. It leaves alone a pool that has a holder.
+// RemoveReleased deletes the pool that the stopped manager with systemID left for a successor. Call it
+// for a runner that will have no successor. It leaves alone a pool that has a holder.
 func RemoveReleased(ctx context.Context, runner *common.RunnerConfig, systemID string) error {
 	if !runner.Kubernetes.Autoscaler.Enabled() {
 		return nil
@@ -24,76 +24,72 @@ func RemoveReleased(ctx context.Context, runner *common.RunnerConfig, systemID s
 	}
 	ctx, cancel := context.WithTimeout(ctx, inspectionTimeout)
 	defer cancel()
-	s := &site{address: addressOf(&runner.Kubernetes), client: client}
-	pools, err := s.list(ctx)
-	for i := range pools {
-		if d := &pools[i]; d.Name == deploymentName(runner, systemID) && readRecord(d).Released {
-			return s.delete(ctx, d)
+	deployments := newDeploymentClient(client, &runner.Kubernetes)
+	listing, err := deployments.list(ctx)
+	for _, d := range listing {
+		if d.Name == deploymentName(runner, systemID) && readRecord(&d).Released {
+			return deployments.delete(ctx, &d)
 		}
 	}
 	return err
 }
 
-func (k *reconciler) close(ctx context.Context, removed bool) {
-	if k.isClosed {
+func (r *reconciler) close(ctx context.Context, removed bool) {
+	switch {
+	case r.lifecycle == closed:
 		return
+	case r.lifecycle == holding && removed:
+		// The Helm chart's preStop hook unregisters the runner in every rollout, so a successor may still come.
+		r.releaseAll(ctx, r.ns.workload.Replacing(ctx, r.deployments.client))
+	case r.lifecycle == holding:
+		r.releaseAll(ctx, !r.ns.workload.Retired(ctx, r.deployments.client))
 	}
-	k.isClosed, k.next = true, k.clock.Now()
-	if k.site != nil && k.site.holding {
-		k.leave(ctx, k.isLast(ctx, removed))
-	}
-	k.demand.setSchedule(schedule{})
-	k.metrics.forget()
+	r.lifecycle, r.nextPass = closed, r.clock.Now()
+	r.demand.setSchedule(schedule{})
+	r.metrics.deleteSeries()
 }
 
-// isLast reports whether no manager will follow this one.
-func (k *reconciler) isLast(ctx context.Context, removed bool) bool {
-	if removed {
-		// The Helm chart's preStop hook unregisters the runner in every rollout.
-		return !k.site.workload.Replacing(ctx, k.site.client)
-	}
-	return k.site.workload.Retired(ctx, k.site.client)
-}
-
-// leave deletes our pools, or releases them for a successor.
-func (k *reconciler) leave(ctx context.Context, forGood bool) {
+// releaseAll leaves our pools to a successor. It deletes those that are empty, and all of them if none will come.
+func (r *reconciler) releaseAll(ctx context.Context, expectSuccessor bool) {
+	released := r.identity().record
+	released.Released, released.Cooldown = true, r.demand.need().cooldown
 	err := retry.RetryOnConflict(retry.DefaultBackoff, func() error {
-		pools, err := k.site.list(ctx)
-		for i := range pools {
-			if r := readRecord(&pools[i]); r.Holder == k.holder && !r.Released {
-				err = errors.Join(err, k.giveUp(ctx, &pools[i], forGood))
+		listing, err := r.deployments.list(ctx)
+		for _, d := range listing {
+			switch {
+			case holderOf(&d) != r.holder || readRecord(&d).Released:
+			case expectSuccessor && replicas(&d) > 0:
+				err = errors.Join(err, r.release(ctx, &d, released))
+			default:
+				err = errors.Join(err, r.remove(ctx, &d, "no manager needs them"))
 			}
 		}
 		return err
 	})
 	if err != nil {
-		k.log.WithError(err).Warn("Cannot give up the pause pods; they stay until another manager finds their heartbeat gone")
+		r.log.WithError(err).Warn("Cannot give up the pause pods; they stay until another manager finds their heartbeat gone")
 	}
 }
 
-func (k *reconciler) giveUp(ctx context.Context, d *appsv1.Deployment, forGood bool) error {
-	if forGood || replicas(d) == 0 {
-		return k.remove(ctx, d, "no manager needs them")
+func (r *reconciler) release(ctx context.Context, d *appsv1.Deployment, released record) error {
+	_, err := r.save(ctx, d, released, r.clock.Now())
+	if err == nil {
+		r.log.WithField("remove_with", fmt.Sprintf("kubectl delete deployment -n %s %s", d.Namespace, d.Name)).
+			Info("Left the pause pods for this runner's next manager")
 	}
-	mark := k.identity().record
-	mark.Released, mark.Cooldown = true, k.demand.need().cooldown
-	if _, err := k.site.save(ctx, d, mark, k.clock.Now()); err != nil {
-		return err
-	}
-	k.log.WithField("remove_with", fmt.Sprintf("kubectl delete deployment -n %s %s", d.Namespace, d.Name)).
-		Info("Left the pause pods for this runner's next manager")
-	return nil
+	return err
 }
 
-// askOthersOnly is the pass of a closed pool, whose manager's last jobs may still meet a full quota.
-func (k *reconciler) askOthersOnly(ctx context.Context) error {
-	k.demand.setReady(0, k.clock.Now())
-	if _, answered := k.demand.stepQuota(0); !answered || k.site == nil {
+// shrinkOthersForQuota is the pass of a closed reconciler, whose manager's last jobs may still meet a full quota.
+func (r *reconciler) shrinkOthersForQuota(ctx context.Context) error {
+	r.demand.setReady(0, r.clock.Now())
+	_, stepped := r.demand.stepQuota(0)
+	if !stepped || r.deployments == nil {
 		return nil
 	}
-	pools, err := k.site.list(ctx)
-	for i := range pools {
-		k.ask(ctx, &pools[i])
+	listing, err := r.deployments.list(ctx)
+	for _, d := range listing {
+		r.requestShrink(ctx, &d)
 	}
 	return err
 }

@@ -71,7 +71,7 @@ func (w *world) kill(m *manager) {
 func (w *world) run(d time.Duration) {
 	for range d / time.Second {
 		for _, m := range w.managers {
-			m.step(w.t.Context())
+			m.passIfDue(w.t.Context())
 		}
 		asked, free := 0, w.room
 		for _, name := range slices.Sorted(maps.Keys(w.pools)) {
@@ -99,7 +99,8 @@ func (w *world) sizes() map[string]int {
 func (w *world) store(d *appsv1.Deployment) *appsv1.Deployment {
 	w.version++
 	d = d.DeepCopy()
-	if d.ResourceVersion = strconv.Itoa(w.version); d.UID == "" {
+	d.ResourceVersion = strconv.Itoa(w.version)
+	if d.UID == "" {
 		d.UID = types.UID(d.ResourceVersion)
 	}
 	d.Spec.Template.Spec.RestartPolicy = corev1.RestartPolicyAlways // stands for the server's defaults
@@ -153,6 +154,10 @@ func (w *world) Create(ctx context.Context, d *appsv1.Deployment, _ metav1.Creat
 func (w *world) Update(_ context.Context, d *appsv1.Deployment, _ metav1.UpdateOptions) (*appsv1.Deployment, error) {
 	if err := w.check(d.Name, d.ResourceVersion); err != nil {
 		return nil, err
+	}
+	if live := w.pools[d.Name]; live != nil {
+		d = d.DeepCopy()
+		d.Status = live.Status // The server ignores the status in an update.
 	}
 	return w.store(d), nil
 }
