@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -26,7 +27,7 @@ const (
 	// callTimeout bounds one attempt, and so how long a job waits for its protection.
 	callTimeout   = 5 * time.Second
 	retryInterval = 5 * time.Second
-	// refusedInterval is the time between attempts that only an operator can make succeed.
+	// refusedInterval is the time between attempts after an error that only an operator can fix.
 	refusedInterval = 5 * time.Minute
 )
 
@@ -42,23 +43,22 @@ type Guard struct {
 	wake    chan struct{}
 
 	mu sync.Mutex
-	// config says how to reach the cluster from outside it, and configured has the annotations of each runner that sets any.
-	config     *common.KubernetesConfig
+	// config says how to reach the cluster from outside it.
+	config *common.KubernetesConfig
+	// configured has the annotations of each runner that sets any.
 	configured []map[string]string
 	holds      []*hold
 
-	// The rest belongs to Run.
+	// Only Run uses the rest. cached is the pod as last seen, or nil if it has to be read.
 	client *cluster.Client
-	// annotations are the pod's as last seen. They are nil while unknown.
-	annotations map[string]string
-	warned      bool
+	cached *corev1.Pod
+	warned bool
 }
 
-// hold is one job's wish. tried is closed once an attempt has been made to grant it.
+// hold has the annotations that one job needs. Run calls attempted once it has tried to set them.
 type hold struct {
 	annotations map[string]string
-	tried       chan struct{}
-	markTried   func()
+	attempted   context.CancelFunc
 }
 
 // NewGuard returns a guard that does nothing until Run.
@@ -66,7 +66,7 @@ func NewGuard(log logrus.FieldLogger, clock clock.Clock) *Guard {
 	return &Guard{log: log, clock: clock, pod: Self(), connect: connect, wake: make(chan struct{}, 1)}
 }
 
-// connect prefers the cluster that we run in: a runner's own may be another.
+// connect prefers the cluster that we run in, because a runner may send its jobs to another.
 func connect(k *common.KubernetesConfig) (*cluster.Client, error) {
 	if config, err := rest.InClusterConfig(); err == nil {
 		return cluster.New(config)
@@ -90,23 +90,19 @@ func (g *Guard) Reconfigure(runners []*common.RunnerConfig) {
 	g.change(func() { g.config, g.configured = config, configured })
 }
 
-// Hold protects the pod for one job of runner, and returns once that has been tried. Where jobs
-// want different values for a key, the oldest job's holds. Release may be called more than once.
+// Hold protects the pod for one job of runner, and returns once that has been tried. If jobs want
+// different values for a key, the oldest job wins. It is safe to call release more than once.
 func (g *Guard) Hold(ctx context.Context, runner *common.RunnerConfig) (release func()) {
-	h := &hold{annotations: maps.Clone(runner.Kubernetes.RunningManagerAnnotations), tried: make(chan struct{})}
-	maps.DeleteFunc(h.annotations, func(key, _ string) bool { return podspec.IsReserved(key) })
-	if len(h.annotations) == 0 {
+	annotations := maps.Clone(runner.Kubernetes.RunningManagerAnnotations)
+	maps.DeleteFunc(annotations, func(key, _ string) bool { return podspec.IsReserved(key) })
+	if len(annotations) == 0 {
 		return func() {}
 	}
-	h.markTried = sync.OnceFunc(func() { close(h.tried) })
-	g.change(func() { g.holds = append(g.holds, h) })
-
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	select {
-	case <-h.tried:
-	case <-ctx.Done():
-	}
+	h := &hold{annotations: annotations, attempted: cancel}
+	g.change(func() { g.holds = append(g.holds, h) })
+	<-ctx.Done()
 	return func() {
 		g.change(func() { g.holds = slices.DeleteFunc(g.holds, func(other *hold) bool { return other == h }) })
 	}
@@ -132,100 +128,93 @@ func (g *Guard) Run(ctx context.Context) {
 		case <-retry:
 		case <-ctx.Done():
 			g.change(func() { g.holds = nil })
-			g.step(context.WithoutCancel(ctx))
+			g.reconcile(context.WithoutCancel(ctx))
 			return
 		}
-		retry = nil
-		if delay := g.step(ctx); delay > 0 {
-			retry = g.clock.After(delay)
-		}
+		retry = g.reconcile(ctx)
 	}
 }
 
-// step returns when to try again, or 0 if there is no need.
-func (g *Guard) step(ctx context.Context) time.Duration {
+// reconcile makes one attempt. It returns a channel that says when to try again, or nil if there is no need.
+func (g *Guard) reconcile(ctx context.Context) <-chan time.Time {
 	g.mu.Lock()
 	holds, config, configured := slices.Clone(g.holds), g.config, g.configured
 	g.mu.Unlock()
 	wanted := map[string]string{}
 	for _, h := range slices.Backward(holds) {
 		maps.Copy(wanted, h.annotations)
-		defer h.markTried()
+		defer h.attempted()
 	}
 	if config == nil {
-		return 0
+		return nil
 	}
 
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	err := g.sync(ctx, config, wanted, configured)
+	err := g.ensureCached(ctx, config)
+	if err == nil {
+		err = g.patch(ctx, wanted, configured)
+	}
 	if err == nil || errors.Is(err, context.Canceled) {
-		return 0
+		return nil
 	}
 	if len(configured) > 0 && !g.warned {
 		g.warned = true
-		g.log.WithError(err).Warn("Cannot keep running_manager_annotations, which need the get and patch verbs on the manager's pod; jobs run on")
+		g.log.WithError(err).Warn("Cannot keep running_manager_annotations, " +
+			"which need the get and patch verbs on the manager's pod; jobs run on")
 	}
 	switch {
 	case errors.Is(err, errNoPod):
-		return 0
-	case apierrors.IsForbidden(err), apierrors.IsNotFound(err):
-		return refusedInterval
-	default:
-		// The patch may have been applied all the same.
-		g.annotations = nil
-		return retryInterval
-	}
-}
-
-func (g *Guard) sync(ctx context.Context, config *common.KubernetesConfig, wanted map[string]string, configured []map[string]string) error {
-	if err := g.read(ctx, config); err != nil {
-		return err
-	}
-	strays := strays(g.annotations, configured)
-	changes, err := changes(g.annotations, wanted, strays)
-	if err != nil || len(changes) == 0 {
-		return err
-	}
-	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"annotations": changes}})
-	if err != nil {
-		return err
-	}
-	// RBAC: patch pods
-	pod, err := g.client.Core.Pods(g.pod.Namespace).Patch(ctx, g.pod.Name, types.MergePatchType, patch, metav1.PatchOptions{})
-	if err != nil {
-		return fmt.Errorf("patching pod %s: %w", g.pod, err)
-	}
-	g.remember(pod.Annotations)
-	g.warned = false
-	if len(strays) > 0 {
-		g.log.WithField("keys", strays).Info("The manager's pod already had some running_manager_annotations; it now has them only while there are jobs")
-	}
-	return nil
-}
-
-func (g *Guard) read(ctx context.Context, config *common.KubernetesConfig) (err error) {
-	if g.pod.Name == "" {
-		return errNoPod
-	}
-	if g.annotations != nil {
 		return nil
+	case apierrors.IsForbidden(err), apierrors.IsNotFound(err):
+		return g.clock.After(refusedInterval)
+	default:
+		g.cached = nil // The patch may have been applied despite the error.
+		return g.clock.After(retryInterval)
 	}
-	if g.client == nil {
-		if g.client, err = g.connect(config); err != nil {
+}
+
+func (g *Guard) ensureCached(ctx context.Context, config *common.KubernetesConfig) error {
+	switch {
+	case g.pod.Name == "":
+		return errNoPod
+	case g.cached != nil:
+		return nil
+	case g.client == nil:
+		client, err := g.connect(config)
+		if err != nil {
 			return err
 		}
+		g.client = client
 	}
 	// RBAC: get pods
 	pod, err := g.client.Core.Pods(g.pod.Namespace).Get(ctx, g.pod.Name, metav1.GetOptions{})
 	if err != nil {
 		return fmt.Errorf("reading pod %s: %w", g.pod, err)
 	}
-	g.remember(pod.Annotations)
+	g.cached = pod
 	return nil
 }
 
-func (g *Guard) remember(annotations map[string]string) {
-	g.annotations = map[string]string{}
-	maps.Copy(g.annotations, annotations)
+func (g *Guard) patch(ctx context.Context, wanted map[string]string, configured []map[string]string) error {
+	unrecorded := unrecordedKeys(g.cached.Annotations, configured)
+	changes, err := annotationPatch(g.cached.Annotations, wanted, unrecorded)
+	if err != nil || len(changes) == 0 {
+		return err
+	}
+	body, err := json.Marshal(map[string]any{"metadata": map[string]any{"annotations": changes}})
+	if err != nil {
+		return err
+	}
+	// RBAC: patch pods
+	pod, err := g.client.Core.Pods(g.pod.Namespace).Patch(ctx, g.pod.Name, types.MergePatchType, body, metav1.PatchOptions{})
+	if err != nil {
+		return fmt.Errorf("patching pod %s: %w", g.pod, err)
+	}
+	g.cached, g.warned = pod, false
+	if len(unrecorded) > 0 {
+		g.log.WithField("keys", unrecorded).
+			Info("The manager's pod already had some running_manager_annotations; it now has them only while there are jobs")
+	}
+	return nil
 }

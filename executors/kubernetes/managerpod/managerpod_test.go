@@ -47,7 +47,8 @@ func (s *apiServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			return
 		}
 		for key, value := range patch.Metadata.Annotations {
-			if delete(s.annotations, key); value != nil {
+			delete(s.annotations, key)
+			if value != nil {
 				s.annotations[key] = *value
 			}
 		}
@@ -139,7 +140,7 @@ func TestAPodThatStartsPinnedIsFreed(t *testing.T) {
 
 func TestAJobThatComesFirstDoesNotRecordThePin(t *testing.T) {
 	pin := entries{"pin": "true"}
-	patch, err := changes(pin, pin, strays(pin, []entries{pin}))
+	patch, err := annotationPatch(pin, pin, unrecordedKeys(pin, []entries{pin}))
 	require.NoError(t, err)
 	assert.Equal(t, map[string]*string{annotationUndo: new(`{"format":1,"before":{"pin":null}}`)}, patch)
 }

@@ -22,15 +22,16 @@ type undo struct {
 
 func readUndo(annotations map[string]string) undo {
 	var u undo
-	if json.Unmarshal([]byte(annotations[annotationUndo]), &u) != nil || u.Format != undoFormat || u.Before == nil {
+	err := json.Unmarshal([]byte(annotations[annotationUndo]), &u)
+	if err != nil || u.Format != undoFormat || u.Before == nil {
 		return undo{Before: map[string]*string{}}
 	}
 	return u
 }
 
-// strays returns the keys that the pod has at a configured value, though no record says that we set
-// them. They count as ours: to put such a value back would pin an idle manager's node for good.
-func strays(current map[string]string, configured []map[string]string) []string {
+// unrecordedKeys returns the keys that the pod has at a configured value, though no record says that we set
+// them. They count as ours, because restoring such a value would pin an idle manager's node for good.
+func unrecordedKeys(current map[string]string, configured []map[string]string) []string {
 	recorded := readUndo(current).Before
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(current)), func(key string) bool {
 		_, ours := recorded[key]
@@ -41,11 +42,11 @@ func strays(current map[string]string, configured []map[string]string) []string 
 	})
 }
 
-// changes returns the merge patch of annotations that takes a pod from current to having wanted
-// and nothing else of ours. It is empty if the pod is there already.
-func changes(current, wanted map[string]string, strays []string) (map[string]*string, error) {
+// annotationPatch returns the merge patch that sets wanted and undoes our other annotations. It is
+// empty if current needs no change.
+func annotationPatch(current, wanted map[string]string, unrecorded []string) (map[string]*string, error) {
 	last := readUndo(current)
-	for _, key := range strays {
+	for _, key := range unrecorded {
 		last.Before[key] = nil
 	}
 	patch := map[string]*string{annotationUndo: nil}

@@ -21,9 +21,7 @@ const namespaceFile = "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
 
 // Self returns the manager's pod: POD_NAME in POD_NAMESPACE, which default to the host name and
 // the service account's namespace. It is zero outside a pod.
-func Self() types.NamespacedName {
-	return self(os.Getenv, namespaceFile)
-}
+func Self() types.NamespacedName { return self(os.Getenv, namespaceFile) }
 
 func self(getenv func(string) string, namespaceFile string) types.NamespacedName {
 	namespace := getenv("POD_NAMESPACE")
@@ -60,8 +58,9 @@ func FindWorkload(ctx context.Context, client *cluster.Client) (*Workload, error
 		return nil, nil
 	}
 	reference := metav1.OwnerReference{APIVersion: owner.APIVersion, Kind: owner.Kind, Name: owner.Name, UID: owner.UID}
-	// A ReplicaSet lasts for one revision only. Its name gives its Deployment's, which saves a permission.
-	if name, ok := strings.CutSuffix(owner.Name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]); ok && owner.Kind == "ReplicaSet" {
+	// A ReplicaSet lasts for one revision only. Its Deployment's name is part of its own, so we need not read it.
+	name, ok := strings.CutSuffix(owner.Name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey])
+	if ok && owner.Kind == "ReplicaSet" {
 		// RBAC: get deployments.apps
 		deployment, err := client.Apps.Deployments(me.Namespace).Get(ctx, name, metav1.GetOptions{})
 		if err != nil {
@@ -73,7 +72,7 @@ func FindWorkload(ctx context.Context, client *cluster.Client) (*Workload, error
 }
 
 // Retired reports whether no manager will follow this one, because its Deployment has been deleted
-// or scaled to zero. In doubt, and for a nil Workload, it reports false.
+// or scaled to zero. It reports false if it cannot tell, or if w is nil.
 func (w *Workload) Retired(ctx context.Context, client *cluster.Client) bool {
 	if w == nil || w.Reference.Kind != "Deployment" {
 		return false
@@ -86,8 +85,8 @@ func (w *Workload) Retired(ctx context.Context, client *cluster.Client) bool {
 	return deployment.DeletionTimestamp != nil || ptr.Deref(deployment.Spec.Replicas, 1) == 0
 }
 
-// Replacing reports whether the manager's pod is being deleted while its workload lives on. In
-// doubt, and for a nil Workload, it reports false.
+// Replacing reports whether the manager's pod is being deleted while its workload lives on. It
+// reports false if it cannot tell, or if w is nil.
 func (w *Workload) Replacing(ctx context.Context, client *cluster.Client) bool {
 	if w == nil {
 		return false
