@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
@@ -36,11 +37,13 @@ func DryRun(ctx context.Context, client *cluster.Client, runner *common.RunnerCo
 		return nil, err
 	}
 	a := dryRun(ctx, client, runner.Kubernetes.GetNamespace(), job, pool)
-	if a.PauseErr == nil || !strings.Contains(a.PauseErr.Error(), "no PriorityClass with name "+common.DefaultPausePodPriorityClassName+" ") {
+	const missingClass = "no PriorityClass with name " + common.DefaultPausePodPriorityClassName + " "
+	if a.PauseErr == nil || !strings.Contains(a.PauseErr.Error(), missingClass) {
 		return a, nil
 	}
 	pool.Spec.Template.Spec.PriorityClassName = ""
-	if a = dryRun(ctx, client, runner.Kubernetes.GetNamespace(), job, pool); a.Pause != nil {
+	a = dryRun(ctx, client, runner.Kubernetes.GetNamespace(), job, pool)
+	if a.Pause != nil {
 		a.Pause.Spec.Priority = new(int32(idlePriority))
 	}
 	return a, nil
@@ -74,13 +77,12 @@ func (a *Admission) Findings() []Finding {
 	var findings []Finding
 	job, pause := &a.Job.Spec, &a.Pause.Spec
 	if gaps := placementGaps(job, pause); len(gaps) > 0 {
-		findings = append(findings, Finding{KindMisplaced, fmt.Sprintf(
-			"Pause pods may land where a job's pod could not: after admission, %s. %s", strings.Join(gaps, "; "), a.metadataHint())})
+		findings = append(findings, Finding{KindMisplaced, "Pause pods may land where a job's pod could not: " +
+			"after admission, " + strings.Join(gaps, "; ") + ". " + a.metadataHint()})
 	}
 	if gaps := sizeGaps(job, pause); len(gaps) > 0 {
-		findings = append(findings, Finding{KindTooSmall, fmt.Sprintf(
-			"Pause pods hold too little room: after admission, %s. Set the requests of build, helper and services in config.toml",
-			strings.Join(gaps, "; "))})
+		findings = append(findings, Finding{KindTooSmall, "Pause pods hold too little room: after admission, " +
+			strings.Join(gaps, "; ") + ". Set the requests of build, helper and services in config.toml"})
 	}
 	if reason := preemptionGap(job, pause); reason != "" {
 		findings = append(findings, Finding{KindNoPreemption, "Jobs cannot preempt pause pods: " + reason})
@@ -88,7 +90,7 @@ func (a *Admission) Findings() []Finding {
 	return findings
 }
 
-// placementGaps lists what binds job but not pause. The reverse does no harm.
+// placementGaps lists the constraints that job has and pause lacks. The reverse does no harm.
 func placementGaps(job, pause *corev1.PodSpec) []string {
 	var gaps []string
 	for _, key := range slices.Sorted(maps.Keys(job.NodeSelector)) {
@@ -105,7 +107,8 @@ func placementGaps(job, pause *corev1.PodSpec) []string {
 		}
 	}
 	if job.SchedulerName != pause.SchedulerName {
-		gaps = append(gaps, fmt.Sprintf("the job's pod has the scheduler %q and pause pods %q", job.SchedulerName, pause.SchedulerName))
+		gaps = append(gaps, fmt.Sprintf("the job's pod has the scheduler %q and pause pods %q",
+			job.SchedulerName, pause.SchedulerName))
 	}
 	return gaps
 }
@@ -119,8 +122,9 @@ func requiredNodes(spec *corev1.PodSpec) *corev1.NodeSelector {
 
 // metadataHint names the likely cause of a difference: metadata that a webhook acts on.
 func (a *Admission) metadataHint() string {
-	keys := slices.Concat(differingKeys(a.Job.Annotations, a.Pause.Annotations), differingKeys(a.Job.Labels, a.Pause.Labels))
-	hint := "If a webhook places pods by their metadata, give pause pods the same in pause_pod_annotations or pause_pod_labels"
+	keys := append(differingKeys(a.Job.Annotations, a.Pause.Annotations), differingKeys(a.Job.Labels, a.Pause.Labels)...)
+	hint := "If a webhook places pods by their metadata, " +
+		"give pause pods the same in pause_pod_annotations or pause_pod_labels"
 	if len(keys) > 0 {
 		hint += " (they differ in " + strings.Join(keys, ", ") + ")"
 	}
@@ -128,9 +132,7 @@ func (a *Admission) metadataHint() string {
 }
 
 func differingKeys(a, b map[string]string) []string {
-	all := slices.Concat(slices.Collect(maps.Keys(a)), slices.Collect(maps.Keys(b)))
-	slices.Sort(all)
-	return slices.DeleteFunc(slices.Compact(all), func(key string) bool {
+	return slices.DeleteFunc(sets.List(sets.KeySet(a).Union(sets.KeySet(b))), func(key string) bool {
 		return a[key] == b[key] || key == "pod" || podspec.IsReserved(key)
 	})
 }
@@ -148,13 +150,13 @@ func sizeGaps(job, pause *corev1.PodSpec) []string {
 
 func preemptionGap(job, pause *corev1.PodSpec) string {
 	jobPriority, pausePriority := ptr.Deref(job.Priority, 0), ptr.Deref(pause.Priority, 0)
-	switch {
-	case jobPriority <= pausePriority:
-		return fmt.Sprintf("their priority, %d, is not above the pool's, %d. Change priority_class_name or pause_pod_priority_class_name",
-			jobPriority, pausePriority)
-	case ptr.Deref(job.PreemptionPolicy, "") == corev1.PreemptNever:
-		return fmt.Sprintf("their priority class %q has preemptionPolicy Never. Change priority_class_name", job.PriorityClassName)
-	default:
-		return ""
+	if jobPriority <= pausePriority {
+		return fmt.Sprintf("their priority, %d, is not above the pool's, %d. "+
+			"Change priority_class_name or pause_pod_priority_class_name", jobPriority, pausePriority)
 	}
+	if ptr.Deref(job.PreemptionPolicy, "") == corev1.PreemptNever {
+		return fmt.Sprintf("their priority class %q has preemptionPolicy Never. Change priority_class_name",
+			job.PriorityClassName)
+	}
+	return ""
 }

@@ -17,7 +17,7 @@ func Forecast(config *common.KubernetesAutoscalerConfig, jobs int, start, end ti
 	}
 	var sizes []int
 	var c cooldown
-	// The day before shows what idle_time carries over into the first minutes.
+	// Begin a day early, because idle_time carries a size over into the first minutes.
 	for t := start.Add(-24 * time.Hour); t.Before(end); t = t.Add(time.Minute) {
 		c = schedule.next(c, jobs, t)
 		if !t.Before(start) {

@@ -14,7 +14,7 @@ import (
 // pauseUser is the user of the standard pause image.
 const pauseUser = 65535
 
-// pausePodSpec takes its place and size from job, and shares memory with it.
+// pausePodSpec copies the placement and the requests of job. The result aliases the maps and slices of job.
 func pausePodSpec(config *common.KubernetesAutoscalerConfig, job *corev1.PodSpec, selector map[string]string) corev1.PodSpec {
 	spec := corev1.PodSpec{
 		Containers: []corev1.Container{{
@@ -35,12 +35,13 @@ func pausePodSpec(config *common.KubernetesAutoscalerConfig, job *corev1.PodSpec
 
 		NodeSelector:              job.NodeSelector,
 		Tolerations:               job.Tolerations,
-		TopologySpreadConstraints: spreadAmong(selector, job.TopologySpreadConstraints),
+		TopologySpreadConstraints: job.TopologySpreadConstraints,
 		SchedulerName:             job.SchedulerName,
 		RuntimeClassName:          job.RuntimeClassName,
 	}
-	// Pod affinity would strand the pool while no job runs, and anti-affinity works both ways: it
-	// would keep jobs off the pool's nodes.
+	spreadAmong(selector, spec.TopologySpreadConstraints)
+	// Pod affinity is left out because it would keep pause pods pending while no job runs. Anti-affinity
+	// is left out because it works both ways, and would keep jobs off the pool's nodes.
 	if job.Affinity != nil && job.Affinity.NodeAffinity != nil {
 		spec.Affinity = &corev1.Affinity{NodeAffinity: job.Affinity.NodeAffinity}
 	}
@@ -84,12 +85,11 @@ func pauseSecurityContext(job *corev1.PodSecurityContext) *corev1.PodSecurityCon
 	}
 }
 
-// spreadAmong makes constraints count pause pods. Counting job pods, they would send the whole
+// spreadAmong makes constraints count pause pods. If they counted job pods, they would send the whole
 // pool to whichever domain has the fewest jobs.
-func spreadAmong(selector map[string]string, constraints []corev1.TopologySpreadConstraint) []corev1.TopologySpreadConstraint {
+func spreadAmong(selector map[string]string, constraints []corev1.TopologySpreadConstraint) {
 	for i := range constraints {
 		constraints[i].LabelSelector = &metav1.LabelSelector{MatchLabels: maps.Clone(selector)}
 		constraints[i].MatchLabelKeys = nil
 	}
-	return constraints
 }

@@ -2,7 +2,6 @@ package autoscaler
 
 import (
 	"fmt"
-	"io"
 	"maps"
 	"slices"
 	"time"
@@ -12,6 +11,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
@@ -42,9 +42,8 @@ func Deployment(runner *common.RunnerConfig, systemID string, now time.Time) (*a
 	if err != nil {
 		return nil, err
 	}
-	quiet := logrus.New()
-	quiet.SetOutput(io.Discard)
-	deployment := buildDeployment(runner, systemID, &job.Spec, quiet)
+	// buildDeployment logs only at debug level, which a new logger leaves out.
+	deployment := buildDeployment(runner, systemID, &job.Spec, logrus.New())
 	setReplicas(deployment, schedule.desiredSize(0, now))
 	return deployment, nil
 }
@@ -65,9 +64,6 @@ func buildDeployment(runner *common.RunnerConfig, systemID string, job *corev1.P
 		labelShortToken: podspec.LabelValue(runner.ShortToken()),
 		labelSystemID:   podspec.LabelValue(systemID),
 	}
-	labels := maps.Clone(managed)
-	maps.Copy(labels, withoutReserved(config.PausePodLabels, "pause_pod_labels", log))
-
 	return &appsv1.Deployment{
 		TypeMeta: metav1.TypeMeta{APIVersion: appsv1.SchemeGroupVersion.String(), Kind: "Deployment"},
 		ObjectMeta: metav1.ObjectMeta{
@@ -88,7 +84,7 @@ func buildDeployment(runner *common.RunnerConfig, systemID string, job *corev1.P
 			},
 			Template: corev1.PodTemplateSpec{
 				ObjectMeta: metav1.ObjectMeta{
-					Labels:      labels,
+					Labels:      labels.Merge(managed, withoutReserved(config.PausePodLabels, "pause_pod_labels", log)),
 					Annotations: withoutReserved(config.PausePodAnnotations, "pause_pod_annotations", log),
 				},
 				Spec: pausePodSpec(config, job.DeepCopy(), managed),

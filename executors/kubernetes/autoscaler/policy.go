@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// noPolicy is the index in force at a time that no period covers.
+	// noPolicy is what indexAt returns for a time that no period covers.
 	noPolicy = -1
 	// noPolicyIdleTime is the cooldown at such a time.
 	noPolicyIdleTime = 5 * time.Minute
@@ -24,7 +24,7 @@ type schedule struct {
 	policies []common.AutoscalerPolicyConfig
 	periods  []period.Set
 	limit    int
-	// digest tells whether another schedule would decide the same.
+	// digest is equal for schedules with the same policies and limit.
 	digest string
 }
 
@@ -70,7 +70,7 @@ func (s schedule) desiredSize(jobs int, now time.Time) int {
 	return capped(max(policy.IdleCount, capped(scaled, policy.ScaleFactorLimit)), s.limit)
 }
 
-// capped applies a limit of which 0 means none, and keeps n within what a Deployment can count.
+// capped keeps n within limit, unless that is 0, and within what a Deployment can count.
 func capped(n, limit int) int {
 	if limit > 0 {
 		n = min(n, limit)
@@ -82,7 +82,7 @@ func capped(n, limit int) int {
 type cooldown struct {
 	Size  int       `json:"size"`
 	Until time.Time `json:"until"`
-	// Schedule is the digest of the schedule that set Size. An operator's edit does not wait for idle_time.
+	// Schedule is the digest of the schedule that set Size. A changed schedule ends the cooldown.
 	Schedule string `json:"schedule"`
 }
 

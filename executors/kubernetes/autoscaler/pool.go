@@ -135,10 +135,10 @@ func (p *Pool) SetJobs(n int) {
 	p.notify()
 }
 
-// Reserve returns when the runner may ask GitLab for a job: at once, unless preemptive_mode is in
-// force and no pause pod is free. Call release when the request brings no job or, after SetJobs,
-// when the job's pod has a node. It may be called more than once. held ends at release, or sooner
-// if the room goes: the request should then be withdrawn.
+// Reserve waits until the runner may ask GitLab for a job. That is at once, unless preemptive_mode is in
+// force and no pause pod is free. Call release if the request brings no job. If it brings one, call
+// SetJobs, and then release once the job's pod has a node. It is safe to call release more than once.
+// held ends at release, or sooner if the room is lost; the caller should then withdraw its request.
 func (p *Pool) Reserve(ctx context.Context) (held context.Context, release func(), err error) {
 	held, revoke := context.WithCancel(context.WithoutCancel(ctx))
 	for {
