@@ -28,6 +28,15 @@ linters:
   settings:
     depguard:
       rules:
+        job-knows-no-kubernetes:
+          files: ["**/internal/job/*.go"]
+          deny:
+            - pkg: k8s.io
+              desc: the job reaches the cluster only through the interfaces in ports.go
+            - pkg: github.com/gitlabrunner/gitlab-runner/executors
+              desc: the job reaches the cluster only through the interfaces in ports.go
+            - pkg: github.com/gitlabrunner/gitlab-runner/internal/kube
+              desc: the job reaches the cluster only through the interfaces in ports.go
         light-binary:
           deny:
             - pkg: k8s.io/client-go/kubernetes$

@@ -12,6 +12,12 @@
   scope: jobs
   rule: {apiGroups: [""], resources: [secrets], verbs: [create, get, update, delete]}
 - feature: every job
+  scope: namespace
+  rule: {apiGroups: [""], resources: [secrets], verbs: [create, get, update, delete]}
+- feature: every job
+  scope: namespace
+  rule: {apiGroups: [""], resources: [secrets], verbs: [list]}
+- feature: every job
   scope: jobs
   rule: {apiGroups: [""], resources: [pods], verbs: [list, watch]}
 - feature: every job

@@ -76,13 +76,20 @@ func (l *Link) open(life, opening context.Context, again bool) (*session, error)
 	}()
 	select {
 	case <-s.hello:
-		return s, nil
 	case <-opening.Done():
-		cancel(context.Cause(opening))
-		<-s.ended
 	case <-s.ended:
+		return nil, s.err
 	}
-	return nil, s.err
+	err := context.Cause(opening)
+	if err == nil && l.config.Verify != nil {
+		err = l.config.Verify(opening)
+	}
+	if err != nil {
+		cancel(err)
+		<-s.ended
+		return nil, err
+	}
+	return s, nil
 }
 
 func (l *Link) sessionCommand(again bool) []string {

@@ -2,7 +2,6 @@ package job
 
 import (
 	"cmp"
-	"time"
 
 	"github.com/gitlabrunner/gitlab-runner/internal/shells"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
@@ -11,18 +10,17 @@ import (
 // waitForServices is the one stage that is the runner's own idea.
 const waitForServices shells.Stage = "wait_for_services"
 
-// step is a stage with the terms on which it runs.
-type step struct {
-	stage      shells.Stage
-	status     string // CI_JOB_STATUS
+// stage is one run of a script, with the terms on which it runs.
+type stage struct {
+	name       shells.Stage
+	status     string // CI_JOB_STATUS, which only the stages that follow the job's steps have
 	limit      *limit
 	cancelable bool
-	optional   bool          // its failure is only a warning
-	attempt    int           // from 0
-	delay      time.Duration // before it starts
+	optional   bool // its failure is only a warning
+	attempt    int  // from 0
 }
 
-// outcome is how a step ended. It is part of the job state's format.
+// outcome is how a stage ended. It is part of the journal's format.
 type outcome struct {
 	Failure *spec.Failure `json:"failure,omitempty"`
 	Ran     bool          `json:"ran,omitempty"`   // it was sent to the pod
@@ -32,10 +30,10 @@ type outcome struct {
 
 // flow takes a job through its stages and returns its result. What it asks of run depends on nothing
 // but the plan and the earlier outcomes, so a successor that replays those arrives at the same place.
-func flow(p *plan, run func(step) outcome) *spec.Failure {
-	result := run(step{stage: shells.PrepareScript, limit: p.prepareLimit, cancelable: true})
+func flow(p *plan, run func(stage) outcome) *spec.Failure {
+	result := run(stage{name: shells.PrepareScript, limit: p.prepareLimit, cancelable: true})
 	for again := result.Failure == nil; again; again = result.Again {
-		result = run(step{stage: waitForServices, limit: p.servicesLimit, cancelable: true})
+		result = run(stage{name: waitForServices, limit: p.servicesLimit, cancelable: true})
 	}
 	if result.Failure != nil {
 		return result.Failure
@@ -51,17 +49,17 @@ func flow(p *plan, run func(step) outcome) *spec.Failure {
 }
 
 // fetch brings sources, caches and artifacts into the pod.
-func fetch(p *plan, run func(step) outcome) (o outcome) {
-	for _, stage := range []shells.Stage{shells.GetSources, shells.RestoreCache, shells.DownloadArtifacts} {
-		s := step{stage: stage, cancelable: true}
-		if stage == shells.GetSources {
+func fetch(p *plan, run func(stage) outcome) (o outcome) {
+	for _, name := range []shells.Stage{shells.GetSources, shells.RestoreCache, shells.DownloadArtifacts} {
+		s := stage{name: name, cancelable: true}
+		if name == shells.GetSources {
 			s.limit = p.sourcesLimit
 		}
-		for o = run(s); isWorthRetrying(o) && s.attempt+1 < p.attempts[stage]; o = run(s) {
+		for o = run(s); isWorthRetrying(o) && s.attempt+1 < p.attempts[name]; o = run(s) {
 			s.attempt++
-			s.delay = p.retryDelay(s.attempt)
-			if stage == shells.GetSources && s.attempt == 1 {
-				if cleared := run(step{stage: shells.ClearWorktree, limit: s.limit, optional: true}); cleared.Fatal {
+			if name == shells.GetSources && s.attempt == 1 {
+				cleared := run(stage{name: shells.ClearWorktree, limit: s.limit, optional: true})
+				if cleared.Fatal {
 					return cleared
 				}
 			}
@@ -79,9 +77,9 @@ func isWorthRetrying(o outcome) bool {
 }
 
 // build runs the job's own steps, and then after_script if any of them was started.
-func build(p *plan, run func(step) outcome) (o outcome) {
-	for i, stage := range p.steps {
-		o = run(step{stage: stage, limit: p.scriptLimit, cancelable: true})
+func build(p *plan, run func(stage) outcome) (o outcome) {
+	for i, name := range p.steps {
+		o = run(stage{name: name, limit: p.scriptLimit, cancelable: true})
 		if o.Fatal || o.Failure != nil && !o.Ran && i == 0 {
 			o.Fatal = true
 			return o
@@ -90,7 +88,7 @@ func build(p *plan, run func(step) outcome) (o outcome) {
 			break
 		}
 	}
-	after := run(step{stage: shells.AfterScript, status: statusOf(o.Failure), limit: p.afterLimit, optional: p.ignoreAfterScript})
+	after := run(stage{name: shells.AfterScript, status: statusOf(o.Failure), limit: p.afterLimit, optional: p.ignoreAfterScript})
 	if after.Fatal {
 		return after
 	}
@@ -102,18 +100,18 @@ func build(p *plan, run func(step) outcome) (o outcome) {
 
 // wrapUp saves caches and uploads artifacts. Only a missing upload, or a cache that the pipeline
 // describes wrongly, fails a job that had passed.
-func wrapUp(failure *spec.Failure, run func(step) outcome) *spec.Failure {
+func wrapUp(failure *spec.Failure, run func(stage) outcome) *spec.Failure {
 	archive, upload, status := shells.ArchiveCache, shells.UploadOnSuccess, statusOf(failure)
 	if failure != nil {
 		archive, upload = shells.ArchiveCacheOnFailure, shells.UploadOnFailure
 	}
-	cached := run(step{stage: archive, status: status, optional: true})
+	cached := run(stage{name: archive, status: status, optional: true})
 	if cached.Fatal {
 		return cmp.Or(failure, cached.Failure)
 	}
-	uploaded := run(step{stage: upload, status: status, optional: failure != nil})
+	uploaded := run(stage{name: upload, status: status, optional: failure != nil})
 	if !uploaded.Fatal {
-		run(step{stage: shells.CleanupFileVariables, status: status, optional: true})
+		run(stage{name: shells.CleanupFileVariables, status: status, optional: true})
 	}
 	if cached.Failure != nil && cached.Failure.Reason == spec.ConfigurationError {
 		failure = cmp.Or(failure, cached.Failure)

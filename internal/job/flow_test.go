@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"testing"
@@ -10,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
-	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/driver"
+	"github.com/gitlabrunner/gitlab-runner/internal/driver"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 )
 
@@ -59,26 +60,26 @@ func TestFlow(t *testing.T) {
 		"first failure wins": {
 			"", map[string]outcome{"get_sources": exit, "upload_artifacts_on_failure": lost}, "get_sources " + bad, spec.ScriptFailure,
 		},
-		"attempts clear once and back off": {
-			"GET_SOURCES_ATTEMPTS=3", map[string]outcome{"get_sources": exit}, "get_sources clear_worktree get_sources+5s get_sources+10s " + bad, spec.ScriptFailure,
+		"attempts clear once": {
+			"GET_SOURCES_ATTEMPTS=3", map[string]outcome{"get_sources": exit}, "get_sources clear_worktree get_sources+1 get_sources+2 " + bad, spec.ScriptFailure,
 		},
 	} {
-		var stages []string
-		failure := flow(newPlan(testJob(t, common.RunnerConfig{}, c.variable)), func(s step) outcome {
-			text := string(s.stage)
-			if s.stage == "after_script" {
-				text += ":" + s.status
-			}
-			if s.delay > 0 {
-				text += fmt.Sprint("+", s.delay)
-			}
-			stages = append(stages, text)
-			return c.outcomes[string(s.stage)]
+		t.Run(name, func(t *testing.T) {
+			var stages []string
+			failure := flow(newPlan(testJob(t, common.RunnerConfig{}, c.variable)), func(s stage) outcome {
+				text := string(s.name)
+				if s.name == "after_script" {
+					text += ":" + s.status
+				}
+				if s.attempt > 0 {
+					text += fmt.Sprint("+", s.attempt)
+				}
+				stages = append(stages, text)
+				return c.outcomes[string(s.name)]
+			})
+			assert.Equal(t, strings.Fields("prepare_script wait_for_services "+c.stages), stages)
+			assert.Equal(t, c.reason, cmp.Or(failure, new(spec.Failure)).Reason)
 		})
-		assert.Equal(t, strings.Fields("prepare_script wait_for_services "+c.stages), stages, name)
-		if assert.Equal(t, c.reason != "", failure != nil, name) && failure != nil {
-			assert.Equal(t, c.reason, failure.Reason, name)
-		}
 	}
 }
 
@@ -96,28 +97,43 @@ func TestPlanWarnsOfWhatItIgnores(t *testing.T) {
 	}
 }
 
-func TestLimitsCountFromTheirFirstStage(t *testing.T) {
-	p := newPlan(testJob(t, common.RunnerConfig{}, "RUNNER_SCRIPT_TIMEOUT=10m"))
-	assert.Equal(t, time.Unix(2600, 0), earliest(time.Unix(2000, 0), p.jobLimit, p.busyLimit, p.scriptLimit).end())
-	assert.Equal(t, time.Unix(2600, 0), earliest(time.Unix(2500, 0), p.jobLimit, p.scriptLimit).end())
-	assert.Equal(t, time.Unix(4600, 0), earliest(time.Unix(4500, 0), p.jobLimit, p.afterLimit).end())
+func TestEarliest(t *testing.T) {
+	p, at := newPlan(testJob(t, common.RunnerConfig{}, "RUNNER_SCRIPT_TIMEOUT=10m")), func(s int64) time.Time { return time.Unix(s, 0) }
+	for name, c := range map[string]struct {
+		resumed time.Time
+		limits  []*limit
+		want    time.Time
+	}{
+		"a stage's limit":              {limits: []*limit{p.jobLimit, nil, p.scriptLimit.from(at(2000))}, want: at(2600)},
+		"the job's limit":              {limits: []*limit{p.jobLimit, p.afterLimit.from(at(4500))}, want: at(4600)},
+		"no grace for the script":      {at(5000), []*limit{p.jobLimit}, at(4600)},
+		"grace after a late takeover":  {at(5000), []*limit{p.jobLimit.withGrace(time.Minute)}, at(5060)},
+		"none after an early takeover": {at(2000), []*limit{p.jobLimit.withGrace(time.Minute)}, at(4600)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			_, end := earliest(c.resumed, c.limits...)
+			assert.Equal(t, c.want, end)
+		})
+	}
 }
 
-func TestJudge(t *testing.T) {
+func TestMarkerOutcome(t *testing.T) {
+	died := &spec.Failure{Reason: spec.SystemFailure, ExitCode: 137, Message: "dead"}
 	for name, c := range map[string]struct {
 		stop   *outcome
 		marker driver.Marker
 		want   *spec.Failure
 	}{
-		"passed":           {nil, driver.Marker{}, nil},
-		"passed after OOM": {nil, driver.Marker{Remark: driver.OutOfMemory}, nil},
-		"stopped":          {&outcome{Failure: errCanceled}, driver.Marker{}, errCanceled},
-		"timed out":        {&outcome{Failure: errInterrupted}, driver.Marker{ExitCode: 143, Remark: driver.Stopped}, errInterrupted},
-		"passed in time":   {&outcome{Failure: errInterrupted}, driver.Marker{}, nil},
-		"failed":           {nil, driver.Marker{ExitCode: 137}, &spec.Failure{Reason: spec.ScriptFailure, ExitCode: 137, Message: "command terminated with exit code 137"}},
-		"killed by OOM":    {nil, driver.Marker{ExitCode: 137, Remark: driver.OutOfMemory}, &spec.Failure{Reason: spec.SystemFailure, ExitCode: 137, Message: "command terminated with exit code 137: oom"}},
-		"failed after OOM": {nil, driver.Marker{ExitCode: 2, Remark: driver.OutOfMemory}, &spec.Failure{Reason: spec.ScriptFailure, ExitCode: 2, Message: "command terminated with exit code 2: oom"}},
+		"passed":             {nil, driver.Marker{}, nil},
+		"passed after OOM":   {nil, driver.Marker{Reason: driver.OutOfMemory}, nil},
+		"stopped":            {&outcome{Failure: errCanceled}, driver.Marker{}, errCanceled},
+		"timed out":          {&outcome{Failure: errInterrupted}, driver.Marker{ExitCode: 143, Reason: driver.Stopped}, errInterrupted},
+		"passed in time":     {&outcome{Failure: errInterrupted}, driver.Marker{}, nil},
+		"failed":             {nil, driver.Marker{ExitCode: 137}, &spec.Failure{Reason: spec.ScriptFailure, ExitCode: 137, Message: "command terminated with exit code 137"}},
+		"killed by OOM":      {nil, driver.Marker{ExitCode: 137, Reason: driver.OutOfMemory}, &spec.Failure{Reason: spec.SystemFailure, ExitCode: 137, Message: "command terminated with exit code 137: oom"}},
+		"its container died": {nil, driver.Marker{ExitCode: 1, Reason: driver.Aborted}, died},
+		"failed after OOM":   {nil, driver.Marker{ExitCode: 2, Reason: driver.OutOfMemory}, &spec.Failure{Reason: spec.ScriptFailure, ExitCode: 2, Message: "command terminated with exit code 2: oom"}},
 	} {
-		assert.Equal(t, c.want, judge(c.stop, &c.marker, "oom").Failure, name)
+		t.Run(name, func(t *testing.T) { assert.Equal(t, c.want, markerOutcome(&c.marker, c.stop, died, "oom").Failure) })
 	}
 }

@@ -1,4 +1,7 @@
-// Package job takes one job from its pickup to its final update, or from wherever another manager left it.
+// Package job takes one job from its pickup to its release, or from wherever another manager left it.
+//
+// The job's phases and the events between them are in state.go, and the work of each phase is in
+// phases.go. The package knows nothing of Kubernetes: ports.go says what it needs of a cluster.
 package job
 
 import (
@@ -9,207 +12,196 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
-	"gitlab.com/gitlab-org/gitlab-runner/helpers/featureflags"
-	"k8s.io/utils/clock"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
-	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes"
-	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/driver"
 	"github.com/gitlabrunner/gitlab-runner/helpers/cache"
-	"github.com/gitlabrunner/gitlab-runner/internal/network"
+	"github.com/gitlabrunner/gitlab-runner/internal/backoff"
+	"github.com/gitlabrunner/gitlab-runner/internal/jobpod"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 	"github.com/gitlabrunner/gitlab-runner/internal/trace"
 )
 
-// lastCall is how long a manager that must stop still tries to report a job.
-const lastCall = 10 * time.Second
+// A manager that must stop has shutdownStep to report a job, and as long again to remove its pod.
+const shutdownStep = 10 * time.Second
 
-var errInterrupted = spec.Fail(spec.Interrupted, "the runner was told to stop at once (SIGTERM or SIGINT)")
+var (
+	errInterrupted = spec.Fail(spec.Interrupted, "the runner was told to stop at once (SIGTERM or SIGINT)")
+	errShutdown    = errors.New("the runner must stop, and cannot report the job")
+)
 
 // Deps is what a job works with. Only Cache may be nil.
 type Deps struct {
 	Runner   *common.RunnerConfig
 	SystemID string
 	GitLab   trace.GitLab
-	Executor *kubernetes.Executor
+	Claim    Claim
+	Pods     Pods
 	Cache    *cache.Store
 	Log      logrus.FieldLogger
-	Clock    clock.Clock
 	// OnStage is called as each section of the job's log begins.
 	OnStage func(stage string)
-	// OnPlaced is called, perhaps more than once, when the job's pod has a node.
-	OnPlaced func()
+	// OnReplace is called when the job gives up a pod for a new one.
+	OnReplace func(jobpod.Remedy)
 }
 
 // Result is how a job ended for this manager.
 type Result struct {
 	// Failure is nil for a job that passed. One that GitLab ended has the reason Canceled.
 	Failure *spec.Failure
+	// Hung says that busy_max_age ended the job.
+	Hung bool
 	// HandedOver means that the job was left, with its pod, to another manager.
 	HandedOver bool
 }
 
-// Run runs a job that GitLab has just handed out, and leaves nothing of it in the cluster. Ending ctx
-// aborts the job.
-func Run(ctx context.Context, deps Deps, assignment spec.Assignment) Result {
-	r := newRun(deps, assignment)
-	return r.complete(ctx, r.begin)
-}
+// Run takes a job from a state to its end. A new job's state has the phase Received, and one that is taken
+// over has its saved state. When stop ends, the job is failed if GitLab can be told so, and else handed over.
+func Run(stop context.Context, deps Deps, assignment spec.Assignment, state State) Result {
+	defer deps.Claim.Close()
+	r := &run{deps: deps, assignment: assignment, state: state, log: newJobLog(deps, assignment)}
+	defer r.log.close()
+	defer r.closePod()
 
-// Resume is Run for a job that another manager began.
-func Resume(ctx context.Context, deps Deps, orphan *kubernetes.Orphan) Result {
-	// The job's folders were settled under its first manager's config.
-	runner := *deps.Runner
-	runner.BuildsDir, runner.CustomBuildDir.Enabled = orphan.BuildsDir(), nil
-	deps.Runner = &runner
-	r := newRun(deps, orphan.Assignment())
-	return r.complete(ctx, func(ctx context.Context) error { return r.takeOver(ctx, orphan) })
-}
-
-// run is one manager's part in a job.
-type run struct {
-	Deps
-
-	assignment spec.Assignment
-	payload    *spec.Payload
-	job        *spec.Job        // nil if the assignment does not resolve
-	host       *kubernetes.Host // nil until the job needs a pod
-	trace      *trace.Trace
-	courier    *trace.Courier
-	notebook   notebook
-	cursor     trace.Cursor
-
-	// abandon ends the job's context. Its cause says whether anything is left to report or to remove.
-	abandon     context.CancelCauseFunc
-	stopCourier func()
-}
-
-func newRun(deps Deps, assignment spec.Assignment) *run {
-	p := assignment.Payload
-	r := &run{Deps: deps, assignment: assignment, payload: p, stopCourier: func() {}}
-	flags := spec.Flags(p, deps.Runner)
-	r.trace = trace.New(trace.Format{Clock: deps.Clock, Limit: deps.Runner.OutputLimitBytes(), Timestamps: flags[featureflags.UseTimestamps]})
-	r.hide(nil)
-	settings := append(spec.ParseEnvironment(deps.Runner.Environment), p.Variables...)
-	r.courier = trace.NewCourier(r.trace, trace.Route{
-		GitLab: deps.GitLab, ID: p.ID, Token: p.Token, Clock: deps.Clock, Log: deps.Log,
-		Debug:      settings.Bool("CI_DEBUG_TRACE", false) && !deps.Runner.DebugTraceDisabled || settings.Bool("CI_DEBUG_SERVICES", false),
-		RetryLimit: deps.Runner.GetJobStatusFinalUpdateRetryLimit(),
-		Checkpoint: r.checkpoint,
-	})
-	return r
-}
-
-// hide has the trace mask the values, beside every secret of the payload.
-func (r *run) hide(values []string) {
-	values = append([]string{r.payload.Token}, values...)
-	for _, variable := range r.payload.Variables {
-		if variable.Masked {
-			values = append(values, variable.Value)
-		}
-	}
-	for _, dependency := range r.payload.Dependencies {
-		values = append(values, dependency.Token)
-	}
-	r.trace.Hide(trace.Secrets{
-		Values: values, Prefixes: r.payload.Features.TokenMaskPrefixes,
-		AllTokens: spec.Flags(r.payload, r.Runner)[featureflags.MaskAllDefaultTokens],
-	})
-}
-
-func (r *run) checkpoint(ctx context.Context, marks []trace.Mark) error {
-	err := r.notebook.checkpoint(ctx, marks)
-	if errors.Is(err, driver.ErrSuperseded) {
-		r.abandon(err)
-	}
-	return err
-}
-
-// startCourier has the trace delivered until stopCourier.
-func (r *run) startCourier(ctx context.Context) {
-	ctx, cancel := context.WithCancel(ctx)
-	done := make(chan struct{})
-	r.stopCourier = func() {
-		cancel()
-		<-done
-	}
+	scope := newScope(stop)
+	defer scope.letGo(nil)
+	r.log.onGone = scope.stopReporting
 	go func() {
-		defer close(done)
-		if err := r.courier.Deliver(ctx); err != nil {
-			r.abandon(err)
+		select {
+		case <-deps.Claim.Lost():
+			scope.letGo(ErrNotOwner)
+		case <-scope.owned.Done():
 		}
 	}()
-}
+	defer context.AfterFunc(stop, func() { r.shutDown(scope) })()
 
-// complete does the work, reports its result, and only then removes the pod: a manager that dies in
-// between leaves a successor something to report.
-func (r *run) complete(outer context.Context, work func(context.Context) error) Result {
-	defer r.trace.Close()
-	// ours ends when the job is no longer ours to report, and working also when we must stop.
-	ours, abandon := context.WithCancelCause(context.WithoutCancel(outer))
-	defer abandon(nil)
-	r.abandon = abandon
-	working, interrupt := context.WithCancelCause(ours)
-	defer interrupt(nil)
-	defer context.AfterFunc(outer, func() {
-		interrupt(errInterrupted)
-		time.AfterFunc(lastCall, func() { abandon(errInterrupted) })
-	})()
-
-	err := r.guarded(working, work)
-	if errors.Is(err, driver.ErrSuperseded) || errors.Is(err, trace.ErrGone) {
-		abandon(err)
+	if state.Phase != Received {
+		r.step(scope, r.takeOver)
 	}
-	failure := spec.AsFailure(err)
-	if failure != nil {
-		failure.Message = r.trace.Mask(failure.Message) // it goes to the runner's log too
+	for !r.state.isOver() {
+		r.step(scope, r.work)
 	}
-	err = r.report(ours, failure)
-	switch {
-	case errors.Is(err, driver.ErrSuperseded), errors.Is(err, errInterrupted) && r.host != nil && (failure == nil || failure.Reason != spec.Interrupted):
-		r.Log.WithError(err).Warn("The job is left to another manager")
-		r.host.Leave()
+	if r.state.Phase == HandedOver {
+		deps.Log.WithError(context.Cause(scope.reportable)).Warn("The job is left to another manager")
 		return Result{HandedOver: true}
-	case errors.Is(err, trace.ErrGone):
-		failure = spec.Fail(spec.Canceled, "%v", trace.ErrGone)
-	case err != nil:
-		r.Log.WithError(err).Error("The job's result could not be delivered to GitLab")
 	}
-	if r.host != nil {
-		r.host.Release(working)
-	}
-	return Result{Failure: failure}
+	failure := r.state.Failure
+	hung := failure != nil && r.plan != nil && r.plan.busyLimit != nil && *failure == *r.plan.busyLimit.failure
+	return Result{Failure: failure, Hung: hung}
 }
 
-// guarded turns a panic into the failure of this job alone.
-func (r *run) guarded(ctx context.Context, work func(context.Context) error) (err error) {
+// run is one manager's part in a job. One goroutine owns it.
+type run struct {
+	deps       Deps
+	assignment spec.Assignment
+	state      State
+	log        *jobLog
+
+	job  *spec.Job // nil until the assignment has been resolved
+	plan *plan
+	pod  Pod // nil while the job has none
+}
+
+// scope holds a job's three contexts. Each ends with the one before it.
+type scope struct {
+	// owned ends when this manager may do nothing more for the job.
+	owned context.Context
+	letGo context.CancelCauseFunc
+	// reportable ends when GitLab will be told nothing more.
+	reportable    context.Context
+	stopReporting context.CancelCauseFunc
+	// working ends when the job must go straight to its result.
+	working     context.Context
+	stopWorking context.CancelCauseFunc
+}
+
+func newScope(parent context.Context) (s scope) {
+	s.owned, s.letGo = context.WithCancelCause(context.WithoutCancel(parent))
+	s.reportable, s.stopReporting = context.WithCancelCause(s.owned)
+	s.working, s.stopWorking = context.WithCancelCause(s.reportable)
+	return s
+}
+
+// shutDown fails the job only if GitLab answers. Otherwise the job runs on untouched, for a successor.
+// It runs beside the job's own goroutine, so it leaves the state alone.
+func (r *run) shutDown(s scope) {
+	began := time.Now()
+	if s.working.Err() == nil && r.deps.Claim.IsSaved() && !isAnswer(r.log.ping(s.owned)) {
+		s.stopReporting(errShutdown)
+	}
+	s.stopWorking(errInterrupted)
+	_ = backoff.Sleep(s.owned, shutdownStep-time.Since(began))
+	s.stopReporting(errShutdown)
+	_ = backoff.Sleep(s.owned, shutdownStep)
+	s.letGo(errShutdown)
+}
+
+// step does one piece of work, and applies the event that comes of it.
+func (r *run) step(s scope, work func(scope) (event, error)) {
+	e, err := r.recovering(s, work)
+	if cause := context.Cause(s.reportable); cause != nil && e != (reported{}) && r.state.Phase != Releasing {
+		err = cause
+	}
+	if err != nil {
+		e = eventOf(err, r.deps.Claim.IsSaved())
+	}
+	if e == (reported{}) && r.state.Phase != Reporting {
+		r.apply(finished{errInterrupted})
+	}
+	r.apply(e)
+}
+
+// eventOf says what an error means for the job.
+func eventOf(err error, saved bool) event {
+	fault, isFault := errors.AsType[*jobpod.Fault](err)
+	switch {
+	case errors.Is(err, ErrNotOwner), errors.Is(err, errShutdown) && saved:
+		return letGo{}
+	case errors.Is(err, errShutdown):
+		return reported{}
+	case errors.Is(err, trace.ErrGone):
+		return endedByGitLab{}
+	case isFault:
+		return podFailed{fault}
+	}
+	return finished{spec.AsFailure(err)}
+}
+
+// recovering turns a panic into the failure of this job alone. The job always moves on, so that a panic
+// cannot repeat without end.
+func (r *run) recovering(s scope, work func(scope) (event, error)) (e event, err error) {
 	defer func() {
-		if p := recover(); p != nil {
-			r.Log.Errorf("The job panicked: %v\n%s", p, debug.Stack())
-			err = fmt.Errorf("the runner has a bug: %v", p)
+		cause := recover()
+		if cause == nil {
+			return
+		}
+		r.deps.Log.Errorf("The job panicked: %s\n%s", r.log.trace.Mask(fmt.Sprint(cause)), debug.Stack())
+		e, err = letGo{}, nil
+		if r.state.Phase != Reporting && r.state.Phase != Releasing {
+			err = fmt.Errorf("the runner has a bug: %v", cause)
 		}
 	}()
-	return work(ctx)
+	return work(s)
 }
 
-func (r *run) report(ctx context.Context, failure *spec.Failure) error {
-	r.stopCourier()
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
+// apply moves the job to its next state.
+func (r *run) apply(e event) {
+	before := r.state
+	r.state = next(before, e)
+	if r.state.Attempt > before.Attempt {
+		fault := e.(podFailed).fault
+		r.log.sayReplaced(fault, r.state.Losses)
+		r.deps.OnReplace(fault.Remedy)
 	}
-	update := network.Update{State: network.Success}
-	if failure != nil {
-		update = network.Update{State: network.Failed, FailureReason: failure.Reason.Within(r.payload.Features.FailureReasons), ExitCode: failure.ExitCode}
+	if failure := r.state.Failure; failure != nil && failure != before.Failure {
+		// The message goes to the record and to the runner's log too.
+		r.state.Failure = &spec.Failure{Reason: failure.Reason, ExitCode: failure.ExitCode, Message: r.log.trace.Mask(failure.Message)}
 	}
-	if !r.cursor.Ended {
-		if r.host != nil && (failure == nil || failure.Reason != spec.Interrupted) {
-			r.host.Explain(ctx, failure != nil && failure.Reason != spec.ScriptFailure && failure.Reason != spec.Canceled)
-		}
-		r.cursor.Ended = true
-		r.trace.Advance(r.cursor, verdict(failure))
+}
+
+func (r *run) closePod() {
+	if r.pod != nil {
+		r.log.journal.detach()
+		r.pod.Close()
+		r.pod = nil
 	}
-	if err := r.courier.Finish(ctx, update); err != nil {
-		return errors.Join(err, context.Cause(ctx))
-	}
-	return nil
 }

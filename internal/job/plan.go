@@ -17,6 +17,7 @@ const (
 	maxAttempts               = 10
 	firstRetryDelay           = 5 * time.Second
 	maxRetryDelay             = 5 * time.Minute
+	busyMaxAge                = "the runner's busy_max_age; the job is presumed hung"
 )
 
 // plan is what a job's variables and its runner's config say about the running of stages.
@@ -27,43 +28,12 @@ type plan struct {
 	ignoreAfterScript bool
 
 	// jobLimit and busyLimit hold for every stage. A nil limit is none.
-	jobLimit, busyLimit                                                *limit
+	jobLimit, busyLimit *limit
+	// podLimit is the wait for one pod.
+	podLimit                                                           *limit
 	prepareLimit, servicesLimit, sourcesLimit, scriptLimit, afterLimit *limit
 
 	warnings []string
-}
-
-// limit is a span of time that one or more stages share.
-type limit struct {
-	span    time.Duration
-	start   time.Time // zero until the first of its stages starts
-	failure *spec.Failure
-	fatal   bool
-}
-
-func newLimit(span time.Duration, setting string, fatal bool) *limit {
-	if span <= 0 {
-		return nil
-	}
-	return &limit{span: span, fatal: fatal, failure: spec.Fail(spec.ExecutionTimeout, "execution took longer than %s (%s)", span, setting)}
-}
-
-func (l *limit) end() time.Time { return l.start.Add(l.span) }
-
-// earliest starts those limits that have not started, and returns the one that ends first.
-func earliest(now time.Time, limits ...*limit) (first *limit) {
-	for _, l := range limits {
-		if l == nil {
-			continue
-		}
-		if l.start.IsZero() {
-			l.start = now
-		}
-		if first == nil || l.end().Before(first.end()) {
-			first = l
-		}
-	}
-	return first
 }
 
 func newPlan(job *spec.Job) *plan {
@@ -92,22 +62,25 @@ func newPlan(job *spec.Job) *plan {
 }
 
 func (p *plan) setLimits(job *spec.Job) {
-	runner := job.Runner
-	p.jobLimit = newLimit(job.Timeout(), "the job's timeout", true)
-	p.prepareLimit = newLimit(runner.PrepareTimeout, "prepare_timeout", true)
-	earliest(job.Assignment.Received, p.jobLimit, p.prepareLimit)
-	p.sourcesLimit = newLimit(runner.GetSourcesTimeout, "get_sources_timeout", true)
+	settings, k := job.Assignment.Settings, &job.Runner.Kubernetes
+	p.jobLimit = newLimit(job.Timeout(), "the job's timeout", true).from(job.Assignment.Received)
+	p.busyLimit = newLimit(settings.BusyMaxAge, busyMaxAge, true)
+	p.prepareLimit = newLimit(settings.PrepareTimeout, "prepare_timeout", true).from(job.Assignment.Received).withGrace(waitGrace)
+	p.sourcesLimit = newLimit(settings.GetSourcesTimeout, "get_sources_timeout", true)
 	p.scriptLimit = newLimit(p.duration(job, "RUNNER_SCRIPT_TIMEOUT", 0), "RUNNER_SCRIPT_TIMEOUT", false)
 	p.afterLimit = newLimit(p.duration(job, "RUNNER_AFTER_SCRIPT_TIMEOUT", defaultAfterScriptTimeout), "RUNNER_AFTER_SCRIPT_TIMEOUT", false)
 
-	p.servicesLimit = newLimit(runner.Kubernetes.GetPollTimeout(), "poll_timeout", true)
-	p.servicesLimit.failure = spec.Fail(spec.SystemFailure, "a service did not answer on its HEALTHCHECK_TCP_PORT within poll_timeout (%s)", p.servicesLimit.span)
+	p.servicesLimit = newLimit(k.GetPollTimeout(), "poll_timeout", true)
+	p.servicesLimit.failure = spec.Fail(spec.SystemFailure, "a service did not answer on its HEALTHCHECK_TCP_PORT within poll_timeout (%s)", k.GetPollTimeout())
 
-	if reaper := runner.Kubernetes.Reaper; reaper != nil && !reaper.DryRun {
-		p.busyLimit = newLimit(reaper.GetBusyMaxAge(), "the runner's busy_max_age; the job is presumed hung", true)
-		if reaper.GetBusyMaxAge() < job.Timeout() {
-			p.warnf("This runner ends a job after busy_max_age (%s), which is less than this job's timeout (%s)", reaper.GetBusyMaxAge(), job.Timeout())
-		}
+	p.podLimit = newLimit(k.GetPollTimeout(), "poll_timeout", true).withGrace(waitGrace)
+	if r := k.Reaper; r != nil && !r.DryRun && r.GetPendingMaxAge() < k.GetPollTimeout() {
+		p.podLimit.span, p.podLimit.setting = r.GetPendingMaxAge(), "pending_max_age"
+	}
+	p.podLimit.failure = spec.Fail(spec.SystemFailure, "timed out waiting for pod to start after %s (%s)", p.podLimit.setting, p.podLimit.span)
+
+	if p.busyLimit != nil && settings.BusyMaxAge < job.Timeout() {
+		p.warnf("This runner ends a job after busy_max_age (%s), which is less than this job's timeout (%s)", settings.BusyMaxAge, job.Timeout())
 	}
 }
 
@@ -126,7 +99,8 @@ func (p *plan) count(job *spec.Job, key string) int {
 
 func (p *plan) duration(job *spec.Job, key string, fallback time.Duration) time.Duration {
 	text := job.Get(key)
-	switch span, err := time.ParseDuration(text); {
+	span, err := time.ParseDuration(text)
+	switch {
 	case text == "", err == nil && span == 0:
 	case err != nil || span < 0:
 		p.warnf("Ignoring %s=%q: it is not a duration such as 10m", key, text)
@@ -136,13 +110,6 @@ func (p *plan) duration(job *spec.Job, key string, fallback time.Duration) time.
 		return span
 	}
 	return fallback
-}
-
-func (p *plan) retryDelay(attempt int) time.Duration {
-	if !p.backoff {
-		return 0
-	}
-	return min(firstRetryDelay<<(attempt-1), maxRetryDelay)
 }
 
 func (p *plan) warnf(format string, args ...any) {

@@ -5,246 +5,217 @@ import (
 	"errors"
 	"time"
 
-	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/driver"
+	"github.com/gitlabrunner/gitlab-runner/helpers/cache"
+	"github.com/gitlabrunner/gitlab-runner/internal/backoff"
+	"github.com/gitlabrunner/gitlab-runner/internal/driver"
+	"github.com/gitlabrunner/gitlab-runner/internal/jobpod"
 	"github.com/gitlabrunner/gitlab-runner/internal/shells"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 )
 
-const (
-	// stopGrace is how long a stage's processes have between SIGTERM and SIGKILL.
-	stopGrace = 10 * time.Second
-	// stopPatience is how long a stage that ends the job is waited for, should its pod be out of reach.
-	stopPatience = stopGrace + 5*time.Second
-	// lastWords is how long the log of a lost pod is read on.
-	lastWords = time.Second
+var (
+	errCanceled  = spec.Fail(spec.Canceled, "canceled")
+	errOvertaken = spec.Fail(spec.SystemFailure, "the journal in the job's pod does not fit the job's stages")
 )
 
-var errCanceled = spec.Fail(spec.Canceled, "canceled")
+// stageRunner runs the flow's stages in one pod. A stage that the journal already has is not run again.
+// Its outcome is taken from there, and whatever of its output the trace lacks is read from the pod's log.
+type stageRunner struct {
+	job   *spec.Job
+	plan  *plan
+	pod   Pod
+	log   *jobLog
+	claim Claim
+	cache *cache.Store
+	// awaitReady waits for all of the pod's containers, and commit comes before user code.
+	awaitReady, commit func(context.Context) error
+	busyLimit          *limit
+	replaceable        func() bool
+	// readOnly is for a job whose result is known: no stage is started or waited for.
+	readOnly bool
 
-// stages runs the flow's steps in one pod. A step that the journal already has is not run again: its
-// outcome is taken from there, and whatever of its output the trace lacks is read from the pod's log.
-type stages struct {
-	*run
-
-	plan      *plan
-	seq       int
-	committed bool
-	// replaceable is set when the pod is lost before any user code.
-	replaceable bool
+	// position is the index of the first journal entry that the flow has not come to.
+	position    int
+	retryDelays *backoff.Backoff
 	serviceDied <-chan struct{} // since the last health check was written
-	remarked    map[driver.Remark]bool
+	warned      map[driver.ExitReason]bool
+	// podFault is set when the pod's loss has ended a stage.
+	podFault error
 }
 
-func (s *stages) step(ctx context.Context, step step) outcome {
-	seq := s.seq
-	s.seq++
-	e, known := s.notebook.entry(seq)
+func newStageRunner(r *run) *stageRunner {
+	pod := r.pod
+	return &stageRunner{
+		job: r.job, plan: r.plan, pod: pod, log: r.log, claim: r.deps.Claim, cache: r.deps.Cache,
+		awaitReady: func(ctx context.Context) error { return r.awaitPod(ctx, pod.AwaitReady) }, commit: r.commit,
+		busyLimit: r.plan.busyLimit.from(r.state.Attached), readOnly: r.state.Phase == Reporting,
+		replaceable: func() bool { return r.state.isBeforeUserCode() },
+		retryDelays: backoff.New(firstRetryDelay, maxRetryDelay), warned: map[driver.ExitReason]bool{},
+	}
+}
+
+func (r *stageRunner) run(ctx context.Context, s stage) outcome {
+	entries := r.log.journal.entries()
+	seq, overtaken := locate(entries, r.position, s.name)
+	begun := seq < len(entries)
+	switch {
+	case overtaken && shells.InBuildContainer(s.name) && s.name != shells.AfterScript, r.readOnly && !begun:
+		return outcome{Failure: errOvertaken, Fatal: true}
+	case overtaken:
+		return outcome{}
+	}
+	r.position = seq + 1
+
+	e := entry{Stage: s.name}
 	var script string
-	if e.Outcome == nil {
-		var refusal *outcome
-		if script, refusal = s.prepare(ctx, step, known); refusal != nil {
-			s.notebook.record(seq, entry{Stage: step.stage, Outcome: refusal})
-			return *refusal
-		}
+	if begun {
+		e = entries[seq]
+	} else {
+		script, e.Outcome = r.prepare(ctx, s)
+		e.Started = r.claim.Now()
 	}
 	if e.Outcome != nil && !e.Outcome.Ran {
+		r.log.journal.record(seq, e)
 		return *e.Outcome
 	}
-	if !known {
-		e = entry{Stage: step.stage, Started: s.Clock.Now()}
-		s.notebook.record(seq, e)
+	if s.limit != nil && s.limit.start.IsZero() {
+		s.limit.start = e.Started
 	}
-	limit := earliest(e.Started, s.plan.jobLimit, s.plan.busyLimit, step.limit)
-	s.committed = s.committed || shells.RunsUserCode(step.stage, s.job)
-	if seq < s.cursor.Stage {
+	if e.Outcome != nil && seq < r.log.cursor.Stage {
 		return *e.Outcome
 	}
 
-	s.OnStage(string(step.stage))
-	if !s.cursor.Open {
-		s.advance(s.heading(step, e.Started), seq, true)
+	if e.Outcome == nil && !r.readOnly {
+		if err := r.start(ctx, seq, s, e, script); err != nil {
+			return r.fatal(err)
+		}
 	}
+	r.log.openStage(seq, s, e.Started)
+	w := stageWatch{runner: r, seq: seq, stage: s, entry: e}
+	o := w.follow(ctx)
 	if e.Outcome == nil {
-		s.host.Link().Start(driver.Stage{Seq: seq, Container: containerOf(step.stage), Script: script})
+		o.Ran, w.entry.Outcome = true, &o
+		r.log.journal.record(seq, w.entry)
 	}
-	o := s.follow(ctx, seq, step, &e, limit)
-	if e.Outcome == nil {
-		o.Ran, e.Outcome = true, &o
-		s.notebook.record(seq, e)
-	}
-	s.advance(s.footing(step, *e.Outcome), seq+1, false)
-	return *e.Outcome
+	r.log.closeStage(seq, s, *w.entry.Outcome)
+	return *w.entry.Outcome
 }
 
-// prepare returns the step's script, or its outcome if it is not to be sent. For a step that a
-// predecessor has begun the script is only a fallback, in case that never got through.
-func (s *stages) prepare(ctx context.Context, step step, begun bool) (string, *outcome) {
-	if !begun && step.delay > 0 {
-		s.trace.Warnf("Trying %s again in %s", step.stage, step.delay)
-		s.pause(ctx, step.delay)
+// prepare returns the script of a stage that has not begun, or its outcome if it is not to be sent.
+func (r *stageRunner) prepare(ctx context.Context, s stage) (string, *outcome) {
+	if s.attempt > 0 && r.plan.backoff {
+		r.delay(ctx, s)
 	}
-	script, err := s.script(ctx, step)
-	if begun {
-		if err != nil {
-			script = "echo 'The runner could not send this stage again.'; exit 1"
-		}
-		return script, nil
-	}
+	script, err := r.script(ctx, s)
+	limit, end := earliest(r.resumed(), r.jobLimits(s)...)
 	switch {
 	case ctx.Err() != nil:
-		return "", &outcome{Failure: spec.AsFailure(context.Cause(ctx)), Fatal: true}
-	case step.cancelable && isClosed(s.courier.Canceling()):
+		return "", new(r.fatal(context.Cause(ctx)))
+	case s.cancelable && isClosed(r.log.uploader.Canceling()):
 		return "", &outcome{Failure: errCanceled}
 	case err != nil:
 		return "", &outcome{Failure: spec.AsFailure(err)}
 	case script == "":
 		return "", &outcome{}
-	case s.Clock.Now().After(s.plan.jobLimit.end()):
-		return "", &outcome{Failure: s.plan.jobLimit.failure, Fatal: true}
+	case r.claim.Now().After(end):
+		return "", &outcome{Failure: limit.failure, Fatal: true}
+	case r.pod.Alive().Err() != nil:
+		return "", new(r.lost())
+	case shells.InBuildContainer(s.name) && r.pod.BuildAlive().Err() != nil:
+		r.log.trace.Warnf("%s was skipped, because container %q has died", s.name, driver.Build)
+		return "", &outcome{Failure: spec.AsFailure(context.Cause(r.pod.BuildAlive()))}
 	}
-	if shells.RunsUserCode(step.stage, s.job) {
-		_ = s.host.Commit() // its error is the Fault
+	// The helper's own stages need only the helper. User code waits until no fault at the pod's start
+	// can call for a new pod.
+	if s.name == waitForServices || shells.RunsUserCode(s.name, r.job) {
+		err = r.awaitReady(ctx)
 	}
-	if s.host.Fault() != nil {
-		return "", new(s.lost())
+	if err == nil && shells.RunsUserCode(s.name, r.job) {
+		err = r.commit(ctx)
+	}
+	if err != nil {
+		return "", new(r.fatal(err))
 	}
 	return script, nil
 }
 
-func (s *stages) script(ctx context.Context, step step) (string, error) {
-	if step.stage == waitForServices {
-		var ports []int
-		ports, s.serviceDied = s.host.HealthPorts()
-		return shells.HealthCheck(ports), nil
+// start sends a stage to the pod, after the journal's entry for it. For a stage that a predecessor began
+// the script is made anew, in case that never got through. The pod ignores it otherwise.
+func (r *stageRunner) start(ctx context.Context, seq int, s stage, e entry, script string) error {
+	if script == "" {
+		var err error
+		script, err = r.script(ctx, s)
+		if err != nil {
+			script = "echo 'The runner could not send this stage again.'; exit 1"
+		}
+		if shells.RunsUserCode(s.name, r.job) {
+			if err := r.commit(ctx); err != nil {
+				return err
+			}
+		}
 	}
-	return shells.Script(ctx, step.stage, shells.Input{
-		Job: s.job, Status: step.status, Cache: s.Cache.ForJob(s.job), Hostname: hostname(),
-		Started: s.job.Assignment.Received, Now: s.Clock.Now(),
+	return r.claim.Do(ctx, func(context.Context) error {
+		r.log.journal.record(seq, e)
+		r.pod.Link().Start(driver.Stage{Seq: seq, Container: containerOf(s.name), Script: script})
+		return nil
 	})
 }
 
-func (s *stages) pause(ctx context.Context, d time.Duration) {
-	timer := s.Clock.NewTimer(min(d, s.plan.jobLimit.end().Sub(s.Clock.Now())))
-	defer timer.Stop()
+func (r *stageRunner) script(ctx context.Context, s stage) (string, error) {
+	if s.name == waitForServices {
+		var ports []int
+		ports, r.serviceDied = r.pod.HealthPorts()
+		return shells.HealthCheck(ports), nil
+	}
+	return shells.Script(ctx, s.name, shells.Input{
+		Job: r.job, Status: s.status, Cache: r.cache.ForJob(r.job), Hostname: hostname(),
+		Started: r.job.Assignment.Received, Now: r.claim.Now(),
+	})
+}
+
+// delay waits before a stage's next attempt.
+func (r *stageRunner) delay(ctx context.Context, s stage) {
+	if s.attempt == 1 {
+		r.retryDelays.Reset()
+	}
+	delay := r.retryDelays.Next().Round(time.Second)
+	r.log.trace.Warnf("Trying %s again in %s", s.name, delay)
+	_, end := earliest(r.resumed(), r.jobLimits(s)...)
 	select {
-	case <-timer.C():
-	case <-s.courier.Canceling():
-	case <-s.host.Lost():
+	case <-time.After(min(delay, end.Sub(r.claim.Now()))):
+	case <-r.log.uploader.Canceling():
+	case <-r.pod.Alive().Done():
 	case <-ctx.Done():
 	}
 }
 
-// follow copies the stage's output into the trace until the stage ends, and stops it if it must.
-func (s *stages) follow(ctx context.Context, seq int, step step, e *entry, limit *limit) outcome {
-	link, lost := s.host.Link(), s.host.Lost()
-	timer := s.Clock.NewTimer(limit.end().Sub(s.Clock.Now()))
-	defer timer.Stop()
-	var canceling, serviceDied <-chan struct{}
-	if step.stage == waitForServices {
-		serviceDied = s.serviceDied
+// jobLimits returns the limits that end the whole job during a stage.
+func (r *stageRunner) jobLimits(s stage) []*limit {
+	if s.status == "" {
+		return []*limit{r.plan.jobLimit, r.busyLimit}
 	}
-	if step.cancelable {
-		canceling = s.courier.Canceling()
-	}
-	stop := func(why outcome) {
-		if e.Stop, canceling, serviceDied = &why, nil, nil; e.Outcome == nil {
-			s.notebook.record(seq, *e)
-			link.Stop(seq, stopGrace)
-		}
-		// A stage that does not end the job can wait for a pod that is out of reach, but not past that.
-		limit = s.plan.jobLimit
-		if timer.Reset(limit.end().Sub(s.Clock.Now())); why.Fatal {
-			timer.Reset(stopPatience)
-		}
-	}
-	if e.Stop != nil {
-		stop(*e.Stop)
-	}
-	for {
-		select {
-		case event := <-link.Events():
-			s.cursor.Offset = event.End
-			if event.Marker == nil {
-				s.trace.Output(event.Output, event.End)
-			} else if s.remark(step, event.Marker); event.Marker.Seq == seq {
-				return judge(e.Stop, event.Marker, s.host.OutOfMemory(containerOf(step.stage)))
-			}
-		case <-canceling:
-			stop(outcome{Failure: errCanceled})
-		case <-serviceDied:
-			stop(outcome{Again: true})
-		case <-lost:
-			if errors.Is(s.host.Fault(), driver.ErrSuperseded) {
-				s.abandon(driver.ErrSuperseded)
-			}
-			lost, canceling, serviceDied = nil, nil, nil
-			timer.Reset(lastWords)
-		case <-timer.C():
-			switch {
-			case e.Stop != nil && e.Stop.Fatal:
-				return *e.Stop
-			case lost == nil:
-				return s.lost()
-			}
-			stop(outcome{Failure: limit.failure, Fatal: limit.fatal})
-		case <-ctx.Done():
-			return outcome{Failure: spec.AsFailure(context.Cause(ctx)), Fatal: true}
-		}
-	}
+	return []*limit{r.plan.jobLimit.withGrace(wrapUpGrace), r.busyLimit.withGrace(wrapUpGrace)}
 }
 
-// lost is the outcome of a step whose pod is lost. Once user code has run, the flow decides whether
-// that costs the job its result.
-func (s *stages) lost() outcome {
-	s.replaceable = !s.committed
-	return outcome{Failure: spec.AsFailure(s.host.Fault()), Fatal: s.replaceable}
-}
+// resumed is when the job last could not be driven, through no fault of its own.
+func (r *stageRunner) resumed() time.Time { return later(r.claim.Resumed(), r.pod.LastAPIError()) }
 
-// judge turns a stage's marker into its outcome.
-func judge(stop *outcome, marker *driver.Marker, outOfMemory string) outcome {
-	const killed = 128 + 9
-	failure := spec.Fail(spec.ScriptFailure, "command terminated with exit code %d", marker.ExitCode)
-	failure.ExitCode = marker.ExitCode
-	switch {
-	// A stage that ended by itself before a timeout reached it, as during a takeover, keeps its result.
-	case stop != nil && (marker.Remark == driver.Stopped || stop.Failure != nil && stop.Failure.Reason == spec.Canceled):
-		return *stop
-	case marker.Remark == driver.Unwritten:
-		failure = spec.Fail(spec.SystemFailure, "the stage's script could not be written: no space is left in the runner's own folder in the pod, or the folder is gone")
-	case marker.ExitCode == 0:
-		failure = nil
-	case marker.Remark == driver.OutOfMemory:
-		// Where the kernel takes the whole container, the pod's fault has this reason too.
-		if failure.Message += ": " + outOfMemory; marker.ExitCode == killed {
-			failure.Reason = spec.SystemFailure
-		}
+func (r *stageRunner) fatal(err error) outcome {
+	if _, isFault := errors.AsType[*jobpod.Fault](err); isFault {
+		r.podFault = err
 	}
-	return outcome{Failure: failure}
+	return outcome{Failure: spec.AsFailure(err), Fatal: true}
 }
 
-// remark tells the job's log, once, what the driver noticed that does not fail the stage.
-func (s *stages) remark(step step, marker *driver.Marker) {
-	if s.remarked[marker.Remark] {
-		return
-	}
-	s.remarked[marker.Remark] = true
-	switch {
-	case marker.Remark == driver.Wiped:
-		s.trace.Warnf("The job has emptied the runner's own folder in the pod. It goes on all the same.")
-	case marker.Remark == driver.LogFull:
-		s.trace.Warnf("No more output is collected: no space is left on the pod's disk, or the log has passed twice the output_limit.")
-	case marker.Remark == driver.OutOfMemory && marker.ExitCode == 0:
-		s.trace.Warnf("A process was killed: %s", s.host.OutOfMemory(containerOf(step.stage)))
-	}
+// lost is the outcome of a stage whose pod is lost. It is not fatal, since the flow decides whether a
+// stage that is missing costs the job its result.
+func (r *stageRunner) lost() outcome {
+	r.podFault = context.Cause(r.pod.Alive())
+	return outcome{Failure: spec.AsFailure(r.podFault)}
 }
 
-func (s *stages) advance(texts []string, stage int, open bool) {
-	s.cursor.Stage, s.cursor.Open = stage, open
-	s.trace.Advance(s.cursor, texts...)
-}
-
-func containerOf(stage shells.Stage) string {
-	if shells.InBuildContainer(stage) {
+func containerOf(name shells.Stage) string {
+	if shells.InBuildContainer(name) {
 		return driver.Build
 	}
 	return driver.Helper

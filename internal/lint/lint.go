@@ -157,7 +157,7 @@ func podTraps(runner *common.RunnerConfig) []trap {
 	switch {
 	case err != nil:
 		return []trap{{"kubernetes", "a job that asks for nothing would fail: " + err.Error()}}
-	case len(runner.Kubernetes.PodSpec) > 0 && !spec.Flags(&spec.Payload{}, runner)[patches]:
+	case len(runner.Kubernetes.PodSpec) > 0 && !spec.RunnerFlag(runner, patches):
 		return []trap{{"kubernetes.pod_spec", "applies only to jobs that ask for it; write " + patches + " = true in [runners.feature_flags]"}}
 	}
 	var traps []trap

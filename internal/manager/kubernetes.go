@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"net/url"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,20 +12,21 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
-	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/autoscaler"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/managerpod"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/reaper"
 	"github.com/gitlabrunner/gitlab-runner/helpers/cache"
 	"github.com/gitlabrunner/gitlab-runner/internal/config"
 	"github.com/gitlabrunner/gitlab-runner/internal/job"
+	kubeexecutor "github.com/gitlabrunner/gitlab-runner/internal/kube/executor"
+	"github.com/gitlabrunner/gitlab-runner/internal/kube/store"
 	"github.com/gitlabrunner/gitlab-runner/internal/network"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 )
 
 const (
-	// surveyPatience bounds how long the first request waits to learn which jobs a former manager left.
-	surveyPatience   = 5 * time.Second
+	// syncTimeout bounds how long the first request waits to learn which jobs a former manager left.
+	syncTimeout      = 5 * time.Second
 	poolCloseTimeout = 10 * time.Second
 )
 
@@ -41,7 +41,7 @@ type kubernetesPlatform struct {
 
 	apiMetrics    *network.Metrics
 	cacheMetrics  *cache.Metrics
-	podMetrics    *kubernetes.Metrics
+	podMetrics    *kubeexecutor.Metrics
 	poolMetrics   *autoscaler.Metrics
 	reaperMetrics *reaper.Metrics
 }
@@ -52,7 +52,7 @@ func newKubernetesPlatform(process Process, registerer prometheus.Registerer) *k
 		guard:         managerpod.NewGuard(process.Log, clock.RealClock{}),
 		apiMetrics:    network.NewMetrics(registerer),
 		cacheMetrics:  cache.NewMetrics(registerer),
-		podMetrics:    kubernetes.NewMetrics(registerer),
+		podMetrics:    kubeexecutor.NewMetrics(registerer),
 		poolMetrics:   autoscaler.NewMetrics(registerer),
 		reaperMetrics: reaper.NewMetrics(registerer),
 	}
@@ -87,11 +87,11 @@ func (p *kubernetesPlatform) connect(global *common.Config, runner *common.Runne
 	if err != nil {
 		return nil, err
 	}
-	store, err := cache.NewStore(runner, p.cacheMetrics)
+	caches, err := cache.NewStore(runner, p.cacheMetrics)
 	if err != nil {
 		return nil, err
 	}
-	return &kubernetesSession{Client: client, runner: runner, cache: store}, nil
+	return &kubernetesSession{Client: client, runner: runner, cache: caches}, nil
 }
 
 func (p *kubernetesPlatform) gitlab(global *common.Config, runner *common.RunnerConfig) (*network.Client, error) {
@@ -109,27 +109,28 @@ func (p *kubernetesPlatform) reaper(runner *common.RunnerConfig, client *network
 
 // kubernetesExecutor is one runner's pods, pool and reaper.
 type kubernetesExecutor struct {
-	*kubernetesPlatform
+	platform *kubernetesPlatform
 
 	session atomic.Pointer[kubernetesSession]
-	pods    *kubernetes.Executor
+	jobs    *kubeexecutor.Executor
 	pool    *autoscaler.Pool
 	reaper  *reaper.Reaper
 	running sync.Map // job IDs
-	// surveyed ends when the jobs that a former manager left have been counted, or that has taken too long.
-	surveyed              context.Context
-	stopLooking, stopPool func()
+	// synced ends when the jobs that a former manager left have been counted, or that has taken too long.
+	synced                 context.Context
+	stopRecovery, stopPool func()
 }
 
 func (p *kubernetesPlatform) open(s session, adopt func(work)) executor {
 	current := s.(*kubernetesSession)
 	runner, log := current.runner, logOf(p.Log, current.runner)
-	e := &kubernetesExecutor{kubernetesPlatform: p}
+	e := &kubernetesExecutor{platform: p}
 	e.session.Store(current)
 	e.pool = autoscaler.New(autoscaler.Options{Runner: p.poolConfig(runner), SystemID: p.SystemID, Log: log, Clock: p.clock, Metrics: p.poolMetrics})
-	e.pods = kubernetes.New(kubernetes.Options{
-		Runner: runner, SystemID: p.SystemID, Log: log, Clock: p.clock, Metrics: p.podMetrics, QuotaFull: e.pool.GiveWay,
-		JobIsLive: func(ctx context.Context, token string) (bool, error) { return e.session.Load().JobIsLive(ctx, token) },
+	e.jobs = kubeexecutor.New(kubeexecutor.Options{
+		Runner: runner, SystemID: p.SystemID, Log: log, Clock: p.clock, Metrics: p.podMetrics, Process: store.ThisProcess(), Connect: kubeexecutor.Connect,
+		OnQuotaFull: e.pool.ShrinkForQuota,
+		JobIsLive:   func(ctx context.Context, token string) (bool, error) { return e.session.Load().JobIsLive(ctx, token) },
 	})
 	e.reaper = p.reaper(runner, current.Client, func(id int64) bool {
 		_, ours := e.running.Load(id)
@@ -137,17 +138,19 @@ func (p *kubernetesPlatform) open(s session, adopt func(work)) executor {
 	})
 	log.Info(introduce(p.poolConfig(runner)))
 
-	var surveyed func()
-	e.surveyed, surveyed = context.WithTimeout(context.Background(), surveyPatience)
+	var synced func()
+	e.synced, synced = context.WithTimeout(context.Background(), syncTimeout)
 	if p.ownJobsOnly {
-		surveyed()
-		e.stopLooking, e.stopPool = background(), background()
+		synced()
+		e.stopRecovery, e.stopPool = background(), background()
 		return e
 	}
 	e.stopPool = background(e.pool.Run)
-	e.stopLooking = background(e.reaper.Run, func(ctx context.Context) {
-		defer surveyed()
-		e.pods.Adopt(ctx, func(orphan *kubernetes.Orphan) { adopt(e.resumption(orphan)) }, surveyed)
+	e.stopRecovery = background(e.reaper.Run, func(ctx context.Context) {
+		defer synced()
+		e.jobs.Recover(ctx, func(w *kubeexecutor.Work) {
+			adopt(work{assignment: w.Assignment, run: func(ctx context.Context, p progress) outcome { return e.runWork(ctx, e.session.Load(), w, p) }})
+		}, synced)
 	})
 	return e
 }
@@ -177,21 +180,21 @@ func introduce(runner *common.RunnerConfig) string {
 func (e *kubernetesExecutor) reconfigure(s session) {
 	current := s.(*kubernetesSession)
 	if line := introduce(current.runner); line != introduce(e.session.Swap(current).runner) {
-		logOf(e.Log, current.runner).Info(line)
+		logOf(e.platform.Log, current.runner).Info(line)
 	}
-	e.pods.Reconfigure(current.runner)
+	e.jobs.Reconfigure(current.runner)
 	e.pool.Reconfigure(current.runner)
 	e.reaper.Reconfigure(current.runner, current.Client)
 }
 
 func (e *kubernetesExecutor) setJobs(n int) { e.pool.SetJobs(n) }
 
-func (e *kubernetesExecutor) fit(ctx context.Context) error { return e.pods.Fit(ctx) }
+func (e *kubernetesExecutor) checkReady(ctx context.Context) error { return e.jobs.CheckReady(ctx) }
 
 func (e *kubernetesExecutor) reserve(ctx context.Context) (context.Context, func(), error) {
 	// A job that is about to be taken over has a claim on its slot and its concurrency IDs.
 	select {
-	case <-e.surveyed.Done():
+	case <-e.synced.Done():
 		return e.pool.Reserve(ctx)
 	case <-ctx.Done():
 		return nil, nil, ctx.Err()
@@ -199,36 +202,39 @@ func (e *kubernetesExecutor) reserve(ctx context.Context) (context.Context, func
 }
 
 func (e *kubernetesExecutor) run(ctx context.Context, s session, a spec.Assignment, p progress) outcome {
-	return e.attend(ctx, s.(*kubernetesSession), a.Payload, p, func(deps job.Deps) job.Result { return job.Run(ctx, deps, a) })
+	accepted, err := e.jobs.Accept(a)
+	if err != nil {
+		// The config has changed since the job was asked for.
+		failure := spec.Fail(spec.ConfigurationError, "%v", err)
+		if err := s.FailJob(ctx, a.Payload.ID, a.Payload.Token, failure.Message); err != nil {
+			logOf(e.platform.Log, s.config()).WithError(err).Error("Could not tell GitLab that the job failed")
+		}
+		return outcome{failure: failure}
+	}
+	return e.runWork(ctx, s.(*kubernetesSession), accepted, p)
 }
 
-func (e *kubernetesExecutor) resumption(orphan *kubernetes.Orphan) work {
-	a := orphan.Assignment()
-	return work{assignment: a, run: func(ctx context.Context, p progress) outcome {
-		return e.attend(ctx, e.session.Load(), a.Payload, p, func(deps job.Deps) job.Result { return job.Resume(ctx, deps, orphan) })
-	}}
-}
-
-// attend does all that surrounds a job, whether it is new or resumed.
-func (e *kubernetesExecutor) attend(ctx context.Context, s *kubernetesSession, payload *spec.Payload, p progress, run func(job.Deps) job.Result) outcome {
+// runWork does all that surrounds a job, whether it is new or taken over.
+func (e *kubernetesExecutor) runWork(ctx context.Context, s *kubernetesSession, w *kubeexecutor.Work, p progress) outcome {
+	payload := w.Assignment.Payload
 	e.running.Store(payload.ID, true)
 	defer e.running.Delete(payload.ID)
-	defer e.guard.Hold(ctx, s.runner)()
+	defer e.platform.guard.Hold(ctx, s.runner)()
 	e.reaper.CheckTimeout(payload.Timeout())
 
-	result := run(job.Deps{
-		Runner: s.runner, SystemID: e.SystemID, GitLab: s.Client, Executor: e.pods, Cache: s.cache, Clock: e.clock,
-		Log: logOf(e.Log, s.runner).WithField("job", payload.ID), OnStage: p.stage, OnPlaced: p.placed,
-	})
-	if f := result.Failure; f != nil && f.Reason == spec.ExecutionTimeout && strings.Contains(f.Message, "busy_max_age") {
+	result := e.jobs.Run(ctx, w, job.Deps{
+		Runner: s.runner, SystemID: e.platform.SystemID, GitLab: s.Client, Cache: s.cache,
+		Log: logOf(e.platform.Log, s.runner).WithField("job", payload.ID), OnStage: p.stage,
+	}, p.placed)
+	if result.Hung {
 		e.reaper.CountHung()
 	}
 	return outcome{failure: result.Failure, handedOver: result.HandedOver}
 }
 
 func (e *kubernetesExecutor) retire(removed bool) {
-	e.stopLooking()
-	if !e.ownJobsOnly {
+	e.stopRecovery()
+	if !e.platform.ownJobsOnly {
 		ctx, cancel := context.WithTimeout(context.Background(), poolCloseTimeout)
 		defer cancel()
 		e.pool.Close(ctx, removed)
@@ -238,5 +244,5 @@ func (e *kubernetesExecutor) retire(removed bool) {
 // close stops the pool's loop only now, since a draining job may still need the pool to give way.
 func (e *kubernetesExecutor) close() {
 	e.stopPool()
-	e.pods.Close()
+	e.jobs.Close()
 }

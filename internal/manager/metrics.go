@@ -151,5 +151,5 @@ func queuedTooLong(thresholds []common.JobQueuingDuration, info spec.Info, now t
 
 // runnerFlag reads a feature flag that jobs have no say in.
 func runnerFlag(runner *common.RunnerConfig, name string) bool {
-	return spec.Flags(&spec.Payload{}, runner)[name]
+	return spec.RunnerFlag(runner, name)
 }

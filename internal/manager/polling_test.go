@@ -200,7 +200,7 @@ func TestAnUnfitRunnerLeavesJobsInTheQueueAndSaysWhy(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.start(configOf(2, entry("a"), entry("b")))
 		s := w.site("a")
-		w.with(func() { s.unfit = errors.New("may not create pods") })
+		w.with(func() { s.unready = errors.New("may not create pods") })
 		jobs, others := w.submit("a", 1), w.submit("b", 1)
 		w.pass(time.Minute)
 		assert.Equal(t, []int{0, 1}, []int{runningOf(jobs), runningOf(others)})
@@ -209,8 +209,8 @@ func TestAnUnfitRunnerLeavesJobsInTheQueueAndSaysWhy(t *testing.T) {
 		assert.Equal(t, http.StatusServiceUnavailable, status)
 		assert.Equal(t, "runner \"a\" (a) takes no jobs: may not create pods\n", text)
 
-		w.with(func() { s.unfit = nil })
-		w.pass(fitnessInterval + 3*time.Second + moment)
+		w.with(func() { s.unready = nil })
+		w.pass(readinessInterval + 3*time.Second + moment)
 		assert.Equal(t, 1, runningOf(jobs))
 		status, _ = w.get("/health/ready")
 		assert.Equal(t, http.StatusOK, status)

@@ -33,8 +33,8 @@ type executor interface {
 	reconfigure(s session)
 	setJobs(n int)
 
-	// fit says why a job that was taken now would fail. It is asked before every request.
-	fit(ctx context.Context) error
+	// checkReady says why a job that was taken now would fail. It is asked before every request.
+	checkReady(ctx context.Context) error
 	// reserve waits until there is room for one more job. Its release may be called twice. held ends at
 	// release, or sooner if the room goes.
 	reserve(ctx context.Context) (held context.Context, release func(), err error)

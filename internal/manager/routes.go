@@ -94,8 +94,8 @@ func (m *manager) readiness(http.Header) (int, string) {
 func (r *runner) problem(now time.Time) string {
 	switch {
 	case r.retired:
-	case r.unfit != nil:
-		return r.unfit.Error()
+	case r.unready != nil:
+		return r.unready.Error()
 	case r.pace.resting(now):
 		return tokenRefused
 	}

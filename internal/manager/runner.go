@@ -12,8 +12,8 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/common"
 )
 
-// fitnessInterval is how often a runner that is not asking looks whether its executor is fit.
-const fitnessInterval = 2 * time.Second
+// readinessInterval is how often a runner that is not asking looks whether its executor is ready.
+const readinessInterval = 2 * time.Second
 
 var errUnchecked = errors.New("the cluster has not been checked yet")
 
@@ -28,8 +28,8 @@ type runner struct {
 	pace     pace
 	requests []*request
 	jobs     []*activeJob
-	// unfit is why the executor cannot take a job, or nil.
-	unfit error
+	// unready is why the executor cannot take a job, or nil.
+	unready error
 	// retired says that the runner asks for no more jobs; removed, that it has left the config.
 	retired, removed bool
 }
@@ -40,7 +40,7 @@ func logOf(log logrus.FieldLogger, config *common.RunnerConfig) logrus.FieldLogg
 
 // start adds a runner. The caller is inside update.
 func (m *manager) start(s session) {
-	r := &runner{session: s, log: logOf(m.log, s.config()), unfit: errUnchecked}
+	r := &runner{session: s, log: logOf(m.log, s.config()), unready: errUnchecked}
 	r.pace.reset(pacingOf(m.config, s.config()))
 	r.executor = m.platform.open(s, func(w work) { m.adopt(r, w) })
 	var ctx context.Context
@@ -60,8 +60,8 @@ func (r *runner) stopAsking() {
 func (m *manager) serve(ctx context.Context, r *runner) {
 	var tasks sync.WaitGroup
 	tasks.Go(func() {
-		for m.checkFitness(ctx, r); m.sleep(ctx, fitnessInterval); {
-			m.checkFitness(ctx, r)
+		for m.checkReadiness(ctx, r); m.sleep(ctx, readinessInterval); {
+			m.checkReadiness(ctx, r)
 		}
 	})
 	for m.await(ctx, r.wantsSlot) {
@@ -79,16 +79,16 @@ func (m *manager) serve(ctx context.Context, r *runner) {
 	m.update(func() { m.runners = slices.DeleteFunc(m.runners, func(other *runner) bool { return other == r }) })
 }
 
-// prepareRequest gathers what a request needs: room for its job, a slot, and an executor that is still fit.
+// prepareRequest gathers what a request needs: room for its job, a slot, and an executor that is still ready.
 // Room comes first, since a runner that waits for it must not keep a slot from the others.
 func (m *manager) prepareRequest(ctx context.Context, r *runner) (*request, func()) {
 	held, release, err := r.executor.reserve(ctx)
 	if err != nil {
-		m.sleep(ctx, fitnessInterval)
+		m.sleep(ctx, readinessInterval)
 		return nil, nil
 	}
 	q := m.takeSlot(ctx, r)
-	if q != nil && m.checkFitness(ctx, r) && held.Err() == nil {
+	if q != nil && m.checkReadiness(ctx, r) && held.Err() == nil {
 		context.AfterFunc(held, q.withdraw)
 		return q, release
 	}
@@ -99,15 +99,15 @@ func (m *manager) prepareRequest(ctx context.Context, r *runner) (*request, func
 	return nil, nil
 }
 
-// checkFitness reports whether the executor can take a job, and says so in the log when that changes.
-func (m *manager) checkFitness(ctx context.Context, r *runner) bool {
-	err := r.executor.fit(ctx)
+// checkReadiness reports whether the executor can take a job, and says so in the log when that changes.
+func (m *manager) checkReadiness(ctx context.Context, r *runner) bool {
+	err := r.executor.checkReady(ctx)
 	if ctx.Err() != nil {
 		return false
 	}
 	m.update(func() {
-		was := r.unfit
-		r.unfit = err
+		was := r.unready
+		r.unready = err
 		switch {
 		case err != nil && (was == nil || was.Error() != err.Error()):
 			r.log.WithError(err).Error("Not asking for jobs, since they could not run")

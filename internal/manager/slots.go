@@ -22,7 +22,7 @@ func (m *manager) slotsFree() int {
 // able reports whether nothing but its pace and `concurrent` keeps the runner from asking.
 func (r *runner) able(now time.Time) bool {
 	limit := r.session.config().Limit
-	return !r.retired && r.unfit == nil && !r.pace.resting(now) && (limit <= 0 || r.slotsUsed() < limit)
+	return !r.retired && r.unready == nil && !r.pace.resting(now) && (limit <= 0 || r.slotsUsed() < limit)
 }
 
 // wantsSlot says whether the runner would ask now; and if only time is in the way, when it would.

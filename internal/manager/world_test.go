@@ -55,11 +55,11 @@ type site struct {
 	changed    chan struct{}
 	railsTakes time.Duration
 	// neverHolds is a GitLab with its default settings, which answers a current version at once.
-	neverHolds        bool
-	requestErr, unfit error
-	requests          []time.Time
-	open, mostOpen    int
-	failed            []string
+	neverHolds          bool
+	requestErr, unready error
+	requests            []time.Time
+	open, mostOpen      int
+	failed              []string
 	// room, unless nil, holds a token for each job that has room.
 	room     chan struct{}
 	loseRoom func()
@@ -310,8 +310,8 @@ func (r *fakeRunner) retire(removed bool)   { r.note(fmt.Sprint("retire removed=
 func (r *fakeRunner) close()                { r.note("close") }
 func (r *fakeRunner) setJobs(n int)         { r.with(func() { r.site.jobCount = n }) }
 
-func (r *fakeRunner) fit(context.Context) (err error) {
-	r.with(func() { err = r.site.unfit })
+func (r *fakeRunner) checkReady(context.Context) (err error) {
+	r.with(func() { err = r.site.unready })
 	return err
 }
 

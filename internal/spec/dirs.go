@@ -20,9 +20,7 @@ func (p *Payload) ProjectPath() string {
 	return "project-" + strconv.FormatInt(p.Info.ProjectID, 10)
 }
 
-func (j *Job) setDirs() error {
-	j.BuildsDir = path.Join("/", j.Runner.GetBuildsDir())
-	j.CacheDir = path.Join("/", j.Runner.GetCacheDir())
+func (j *Job) setProjectDir(customAllowed bool) error {
 	j.ProjectDir = path.Join(j.BuildsDir, j.ProjectPath())
 	if outlivesPod(&j.Runner.Kubernetes, j.BuildsDir) {
 		slot := strconv.Itoa(j.Assignment.ProjectConcurrentID)
@@ -37,12 +35,12 @@ func (j *Job) setDirs() error {
 	if custom == "" {
 		return nil
 	}
-	if !j.Runner.CustomBuildDir.GetEnabled() {
+	if !customAllowed {
 		return Fail(ConfigurationError, "setting GIT_CLONE_PATH is not allowed: this runner has custom_build_dir turned off")
 	}
 	custom = path.Clean(custom)
 	if !strings.HasPrefix(custom+"/", strings.TrimSuffix(j.BuildsDir, "/")+"/") {
-		return Fail(ConfigurationError, "GIT_CLONE_PATH %q has to be within %q", custom, j.BuildsDir)
+		return Fail(ConfigurationError, "GIT_CLONE_PATH \"%s\" has to be within %q", variables.Expand(variables.Get("GIT_CLONE_PATH")), j.BuildsDir)
 	}
 	j.ProjectDir = custom
 	return nil

@@ -22,6 +22,13 @@ const (
 	UnknownFailure     FailureReason = "unknown_failure"
 )
 
+// IsKnown reports whether r is one of the reasons above.
+func (r FailureReason) IsKnown() bool {
+	return slices.Contains([]FailureReason{
+		ScriptFailure, SystemFailure, ExecutionTimeout, ConfigurationError, DependencyFailure, ImagePullFailure, Interrupted, Canceled, UnknownFailure,
+	}, r)
+}
+
 // Within returns r if a GitLab that lists the known reasons accepts it, and else the nearest that it does.
 func (r FailureReason) Within(known []FailureReason) FailureReason {
 	switch {

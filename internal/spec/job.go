@@ -3,7 +3,6 @@ package spec
 import (
 	"net/url"
 	"path"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -17,7 +16,7 @@ import (
 const defaultTimeout = 2 * time.Hour
 
 // Assignment is a payload with what the manager knew when it took the job. It is saved in the cluster,
-// so its JSON form is part of the job state's format.
+// so its JSON form is part of the job record's format.
 type Assignment struct {
 	Payload             *Payload  `json:"payload"`
 	Received            time.Time `json:"received"`
@@ -28,6 +27,8 @@ type Assignment struct {
 
 	// Resolved holds the job's secrets, once they have been fetched.
 	Resolved Variables `json:"resolved,omitempty"`
+	// Settings is set once the job has been resolved against a config.
+	Settings *Settings `json:"settings,omitempty"`
 }
 
 // Job is an assignment resolved against a runner's config.
@@ -45,16 +46,22 @@ type Job struct {
 	ProjectDir string
 	CacheDir   string // the runner's cache_dir, without the project's path
 
-	flags  map[string]bool
 	values map[string]string
 	masks  []string
 }
 
 // NewJob resolves an assignment. Its errors are Failures.
 func NewJob(a Assignment, runner *common.RunnerConfig) (*Job, error) {
-	j := &Job{Payload: a.Payload, Assignment: a, Runner: runner, flags: Flags(a.Payload, runner)}
-	if err := j.setDirs(); err != nil {
-		return nil, err
+	settings := a.SettingsUnder(runner)
+	j := &Job{Payload: a.Payload, Assignment: a, Runner: settings.over(runner)}
+	j.Assignment.Settings = &settings
+	j.BuildsDir, j.CacheDir, j.ProjectDir = path.Join("/", settings.BuildsDir), path.Join("/", settings.CacheDir), settings.ProjectDir
+	if j.ProjectDir == "" {
+		// A job that has been saved was allowed its folder then.
+		if err := j.setProjectDir(a.Settings != nil || runner.CustomBuildDir.GetEnabled()); err != nil {
+			return nil, err
+		}
+		settings.ProjectDir = j.ProjectDir
 	}
 	if err := j.setEnv(j.unexpanded()); err != nil {
 		return nil, err
@@ -62,23 +69,8 @@ func NewJob(a Assignment, runner *common.RunnerConfig) (*Job, error) {
 	return j, nil
 }
 
-// Flags resolves every feature flag that upstream knows. The runner's feature_flags beat the job's
-// variables, which beat the runner's environment.
-func Flags(p *Payload, runner *common.RunnerConfig) map[string]bool {
-	given := slices.Concat(ParseEnvironment(runner.Environment), p.Variables)
-	flags := map[string]bool{}
-	for _, flag := range featureflags.GetAll() {
-		value, pinned := runner.FeatureFlags[flag.Name]
-		if !pinned {
-			value = given.Bool(flag.Name, flag.DefaultValue)
-		}
-		flags[flag.Name] = value
-	}
-	return flags
-}
-
 // Flag reports whether the feature flag is on for this job.
-func (j *Job) Flag(name string) bool { return j.flags[name] }
+func (j *Job) Flag(name string) bool { return j.Assignment.Settings.Flag(name) }
 
 // Timeout is how long the job may take.
 func (p *Payload) Timeout() time.Duration {
@@ -150,7 +142,7 @@ func (j *Job) unexpanded() Variables {
 	}
 
 	for _, flag := range featureflags.GetAll() {
-		add(flag.Name, strconv.FormatBool(j.flags[flag.Name]))
+		add(flag.Name, strconv.FormatBool(j.Flag(flag.Name)))
 	}
 	if j.Image.Name != "" {
 		list = append(list, Variable{Key: "CI_JOB_IMAGE", Value: j.Image.Name, Public: true})

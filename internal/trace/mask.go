@@ -14,7 +14,9 @@ const (
 	// maxLine is how much of a line with no end is held back before it is let through in pieces.
 	maxLine = 8 << 10
 	// maxToken is the longest token or URL parameter that is masked whole.
-	maxToken  = 64 << 10
+	maxToken = 64 << 10
+	// minPart is the shortest part of a secret that is masked by itself. Less would match ordinary text.
+	minPart   = 4
 	clearLine = "\033[0K"
 )
 
@@ -37,7 +39,7 @@ type Secrets struct {
 	AllTokens bool
 }
 
-// masker hides secrets. It keeps no state between calls: it takes only as much of its input as it
+// masker hides secrets. It takes only as much of its input as it
 // can judge for good, so a successor may go on from any offset at which it stopped.
 //
 // Upstream's buildlogger is not used because its result depends on how writes are chunked, it shows
@@ -73,6 +75,30 @@ func distinct(texts []string) [][]byte {
 	}
 	slices.SortFunc(list, bytes.Compare)
 	return slices.CompactFunc(list, bytes.Equal)
+}
+
+// learnParts is for a text that must be written out now. If it ends within a secret, both parts of that
+// secret are masked from now on. It reports whether the text ends within a token, whose rest is not known.
+func (m *masker) learnParts(text []byte) (inToken bool) {
+	for _, value := range slices.Clone(m.values) {
+		for at := max(0, len(text)-len(value)+1); at < len(text); at++ {
+			if rest, found := bytes.CutPrefix(value, text[at:]); found {
+				m.learn(value[:len(text)-at])
+				m.learn(rest)
+				break
+			}
+		}
+	}
+	return slices.ContainsFunc(m.prefixes, func(prefix []byte) bool {
+		at := bytes.LastIndex(text, prefix)
+		return at >= 0 && run(text, at, len(prefix), endsToken).end == len(text)
+	})
+}
+
+func (m *masker) learn(part []byte) {
+	if len(part) >= minPart && !slices.ContainsFunc(m.values, func(value []byte) bool { return bytes.Equal(value, part) }) {
+		m.values = append(m.values, part)
+	}
 }
 
 // span is a secret at [start, end), known by what stands from lead on.

@@ -1,28 +1,31 @@
 package trace
 
-import "hash/crc32"
+import (
+	"hash/crc32"
+	"slices"
+)
 
-// stopHere has a patch end where the text now does, unless patches are piling up: after an
+// endPatchNow has a patch end where the text now does, unless patches are piling up: after an
 // outage the text goes out in few calls.
-func (t *Trace) stopHere(always bool) {
+func (t *Trace) endPatchNow(always bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.head.Size > t.patched && (always || len(t.stops) < 2) {
-		t.stop()
+	if t.head.Size > t.patched && (always || len(t.patchEnds) < 2) {
+		t.endPatch()
 	}
 }
 
-// nextStop returns where the next patch ends, and the same again until sent has passed it.
-func (t *Trace) nextStop(sent int64) (Mark, bool) {
+// nextPatchEnd returns where the next patch ends, and the same again until sent has passed it.
+func (t *Trace) nextPatchEnd(sent int64) (Mark, bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for len(t.stops) > 0 && t.stops[0].Size <= sent {
-		t.stops = t.stops[1:]
+	for len(t.patchEnds) > 0 && t.patchEnds[0].Size <= sent {
+		t.patchEnds = t.patchEnds[1:]
 	}
-	if len(t.stops) == 0 {
+	if len(t.patchEnds) == 0 {
 		return Mark{}, false
 	}
-	return t.stops[0], true
+	return t.patchEnds[0], true
 }
 
 // read returns the text at GitLab's offsets [from, to).
@@ -46,35 +49,26 @@ func (t *Trace) shift(by int64) {
 	t.base += by
 	t.patched += by
 	t.head.Size, t.head.NoCRC = t.head.Size+by, true
-	for i := range t.stops {
-		t.stops[i].Size, t.stops[i].NoCRC = t.stops[i].Size+by, true
+	for i := range t.patchEnds {
+		t.patchEnds[i].Size, t.patchEnds[i].NoCRC = t.patchEnds[i].Size+by, true
 	}
 }
 
-// continueFrom puts the text so far, of which none has been sent, behind a predecessor's.
-func (t *Trace) continueFrom(mark Mark) error {
+// continueFrom puts the text so far, of which GitLab has none, behind a predecessor's. It returns the
+// text and its end. That end is not the length of any other mark, so that a length names one mark.
+func (t *Trace) continueFrom(start Mark, others []Mark) (Mark, []byte, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	text, err := t.spool.read(0, t.spool.size())
-	if err != nil {
-		return err
-	}
-	t.base, t.patched, t.stops, t.head = mark.Size, mark.Size, nil, mark
-	t.head.Size += int64(len(text))
-	t.head.CRC = crc32.Update(mark.CRC, crc32.IEEETable, text)
-	return nil
-}
-
-// markAt returns the state of a trace of which GitLab holds size bytes. A predecessor noted every
-// length that moved the cursor, so anything after its last mark is only the runner's own remarks.
-func markAt(marks []Mark, size int64) Mark {
-	var found Mark
-	for _, mark := range marks {
-		if mark.Size <= size && mark.Size >= found.Size {
-			found = mark
+	for {
+		text, err := t.spool.read(0, t.spool.size())
+		end := start
+		end.Size += int64(len(text))
+		end.CRC = crc32.Update(start.CRC, crc32.IEEETable, text)
+		if err != nil || !slices.ContainsFunc(others, func(m Mark) bool { return m.Size == end.Size && m != end }) {
+			t.base, t.patched, t.patchEnds, t.head = start.Size, end.Size, nil, end
+			return end, text, err
 		}
+		padding, _ := t.render(&t.runner, []byte(Line(Plain, "")), true)
+		t.spool.append(padding)
 	}
-	found.NoCRC = found.NoCRC || found.Size != size
-	found.Size = size
-	return found
 }

@@ -21,6 +21,8 @@ type stream struct {
 	prefix string // goes before each line
 	held   []byte // not yet masked
 	open   bool   // its last line has no end yet
+	// inToken says that the stream was flushed within a token, whose rest may come next.
+	inToken bool
 }
 
 // header is a timestamp without its last byte, which differs from line to line.

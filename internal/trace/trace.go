@@ -9,9 +9,8 @@ import (
 	"io"
 	"slices"
 	"sync"
+	"time"
 	"unicode/utf8"
-
-	"k8s.io/utils/clock"
 )
 
 const (
@@ -33,13 +32,18 @@ const (
 // Line is text in a colour, with its line's end.
 func Line(colour, text string) string { return colour + text + "\033[0;m\n" }
 
-// Cursor says how much of the job a trace holds. The job gives it its meaning, except for Offset.
+// Cursor says how much of the job a trace holds. The trace keeps Offset, and the job sets the rest.
 type Cursor struct {
-	Pod    int   `json:"pod,omitempty"`    // which of the job's pods the rest refers to
-	Stage  int   `json:"stage,omitempty"`  // the first stage that is not in the trace to its end
-	Open   bool  `json:"open,omitempty"`   // that stage's heading is
-	Offset int64 `json:"offset,omitempty"` // the first byte of the pod's log that is not
-	Ended  bool  `json:"ended,omitempty"`  // the job's result is
+	// Pod is the attempt number of the pod that Stage and Offset refer to.
+	Pod int `json:"pod,omitempty"`
+	// Stage is the number of the first stage that the trace does not hold to its end.
+	Stage int `json:"stage,omitempty"`
+	// Open says that the trace holds that stage's heading.
+	Open bool `json:"open,omitempty"`
+	// Offset is the first byte of the pod's log that the trace lacks.
+	Offset int64 `json:"offset,omitempty"`
+	// Ended says that the trace holds the line with the job's result.
+	Ended bool `json:"ended,omitempty"`
 }
 
 // Mark is a trace's state at one length.
@@ -53,7 +57,7 @@ type Mark struct {
 
 // Format says how a trace is written.
 type Format struct {
-	Clock      clock.PassiveClock
+	Now        func() time.Time
 	Limit      int64
 	Timestamps bool
 	Secrets    Secrets
@@ -61,31 +65,31 @@ type Format struct {
 
 // Trace is the text of one job's log. It is safe for concurrent use, and a write never waits for GitLab.
 type Trace struct {
-	format Format
-	ripe   chan struct{} // a whole patch is waiting
+	format     Format
+	patchReady chan struct{} // a whole patch is waiting
 
-	mu      sync.Mutex
-	masker  *masker
-	runner  stream
-	job     stream
-	scratch []byte
-	spool   spool
-	base    int64  // GitLab's offset of the spool's first byte
-	head    Mark   // the end of the text
-	stops   []Mark // where the next patches end
-	patched int64  // where the last of them does
+	mu        sync.Mutex
+	masker    *masker
+	runner    stream
+	job       stream
+	scratch   []byte
+	spool     spool
+	base      int64  // GitLab's offset of the spool's first byte
+	head      Mark   // the end of the text
+	patchEnds []Mark // where the next patches end
+	patched   int64  // where the last of them does
 }
 
 // New returns an empty trace.
 func New(format Format) *Trace {
 	return &Trace{
-		format: format, ripe: make(chan struct{}, 1), masker: newMasker(format.Secrets),
+		format: format, patchReady: make(chan struct{}, 1), masker: newMasker(format.Secrets),
 		runner: stream{id: runnerStream}, job: stream{id: jobStream},
 	}
 }
 
-// Hide replaces the secrets that later text is masked with.
-func (t *Trace) Hide(secrets Secrets) {
+// SetMasks replaces the secrets that later text is masked with.
+func (t *Trace) SetMasks(secrets Secrets) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.masker = newMasker(secrets)
@@ -141,8 +145,8 @@ func (t *Trace) Advance(cursor Cursor, texts ...string) {
 		}
 	}
 	// A patch must not end between the parts of this step.
-	if n := len(t.stops); n > 0 && t.stops[n-1].Size > before.Size {
-		t.stops[n-1], t.patched = before, before.Size
+	if n := len(t.patchEnds); n > 0 && t.patchEnds[n-1].Size > before.Size {
+		t.patchEnds[n-1], t.patched = before, before.Size
 	}
 	t.head.Cursor = cursor
 }
@@ -159,8 +163,9 @@ func (t *Trace) Close() {
 	t.spool.close()
 }
 
-// flush writes out what s holds, and ends its line.
+// flush writes out what s holds, and ends its line. If that cuts a secret in two, both parts are masked.
 func (t *Trace) flush(s *stream) {
+	s.inToken = t.masker.learnParts(s.held)
 	if len(s.held) > 0 && s.held[len(s.held)-1] != '\n' || len(s.held) == 0 && s.open {
 		s.held = append(s.held, '\n')
 	}
@@ -171,6 +176,13 @@ func (t *Trace) write(s *stream, data []byte, final bool) {
 	if t.head.Full {
 		s.held = nil
 		return
+	}
+	if s.inToken && len(data) > 0 {
+		rest := run(data, 0, 0, endsToken)
+		s.inToken = rest.end == len(data)
+		if rest.end > 0 {
+			data = append([]byte(masked), data[rest.end:]...)
+		}
 	}
 	s.held = append(s.held, data...)
 	out, taken := t.render(s, s.held, final)
@@ -195,7 +207,7 @@ func (t *Trace) render(s *stream, text []byte, final bool) (out []byte, taken in
 	}
 	var header []byte
 	if t.format.Timestamps {
-		header = s.header(t.format.Clock.Now())
+		header = s.header(t.format.Now())
 	}
 	t.scratch = s.lines(t.scratch[:0], out, header)
 	return t.scratch, taken
@@ -203,9 +215,9 @@ func (t *Trace) render(s *stream, text []byte, final bool) (out []byte, taken in
 
 func (t *Trace) append(text []byte) {
 	if t.head.Size > t.patched && t.head.Size+int64(len(text))-t.patched > maxPatch {
-		t.stop()
+		t.endPatch()
 		select {
-		case t.ripe <- struct{}{}:
+		case t.patchReady <- struct{}{}:
 		default:
 		}
 	}
@@ -214,9 +226,9 @@ func (t *Trace) append(text []byte) {
 	t.head.CRC = crc32.Update(t.head.CRC, crc32.IEEETable, text)
 }
 
-// stop has a patch end where the text now does.
-func (t *Trace) stop() {
-	t.stops, t.patched = append(t.stops, t.head), t.head.Size
+// endPatch has a patch end where the text now does.
+func (t *Trace) endPatch() {
+	t.patchEnds, t.patched = append(t.patchEnds, t.head), t.head.Size
 }
 
 type containerWriter struct {

@@ -8,8 +8,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"k8s.io/utils/clock"
-	clocktesting "k8s.io/utils/clock/testing"
 )
 
 const noon = "2026-01-02T12:00:00.000000Z "
@@ -17,7 +15,7 @@ const noon = "2026-01-02T12:00:00.000000Z "
 func newTrace(t *testing.T, limit int64, timestamps bool) *Trace {
 	t.Helper()
 	trace := New(Format{
-		Clock: clocktesting.NewFakePassiveClock(time.Date(2026, 1, 2, 12, 0, 0, 0, time.UTC)),
+		Now:   func() time.Time { return time.Date(2026, 1, 2, 12, 0, 0, 0, time.UTC) },
 		Limit: limit, Timestamps: timestamps, Secrets: Secrets{Values: []string{"hunter2hunter2"}},
 	})
 	t.Cleanup(trace.Close)
@@ -54,6 +52,24 @@ func TestCursorStopsBeforeHeldOutput(t *testing.T) {
 	trace.Output([]byte("one\nhunter2"), 111)
 	assert.Equal(t, "one\n", textOf(t, trace))
 	assert.Equal(t, int64(104), trace.head.Cursor.Offset)
+}
+
+func TestASecretThatSpansTheEndOfAStage(t *testing.T) {
+	for name, c := range map[string]struct{ before, after, want string }{
+		"cut in the middle":        {"a hunter2h", "unter2 b\n", "a [MASKED]\nend\n[MASKED] b\n"},
+		"the rest comes later":     {"a hunter2h", "$ ls\nunter2\n", "a [MASKED]\nend\n$ ls\n[MASKED]\n"},
+		"cut after its first byte": {"much", "unter2hunter2\n", "much\nend\n[MASKED]\n"},
+		"a token":                  {"glpat-abc", "def b\n", "glpat-[MASKED]\nend\n[MASKED] b\n"},
+		"no secret":                {"building", "done\n", "building\nend\ndone\n"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			trace := newTrace(t, 1<<20, false)
+			trace.Output([]byte(c.before), 0)
+			trace.Advance(Cursor{}, "end\n")
+			trace.Output([]byte(c.after), 0)
+			assert.Equal(t, c.want, textOf(t, trace))
+		})
+	}
 }
 
 func TestLimit(t *testing.T) {
@@ -99,7 +115,7 @@ func TestSpoolKeepsEverythingWithAndWithoutADisk(t *testing.T) {
 
 func BenchmarkOutput(b *testing.B) {
 	chunk := bytes.Repeat([]byte("go: downloading github.com/example/module v1.2.3 and going on a little longer\n"), 400)
-	trace := New(Format{Clock: clock.RealClock{}, Limit: 1 << 60, Timestamps: true, Secrets: Secrets{Values: []string{"hunter2hunter2"}, AllTokens: true}})
+	trace := New(Format{Now: time.Now, Limit: 1 << 60, Timestamps: true, Secrets: Secrets{Values: []string{"hunter2hunter2"}, AllTokens: true}})
 	b.SetBytes(int64(len(chunk)))
 	for b.Loop() {
 		trace.Output(chunk, 0)

@@ -10,7 +10,7 @@ import (
 )
 
 // jobFrame matches code that runs only on behalf of a job.
-var jobFrame = regexp.MustCompile(`gitlab-runner/(internal/(job|trace)|executors/kubernetes/driver)\.|remotecommand|spdystream|websocket`)
+var jobFrame = regexp.MustCompile(`gitlab-runner/internal/(job|trace|driver|kube/store|kube/pod\.\(\*(Pod|monitor|tracker))|remotecommand|spdystream|websocket`)
 
 func (s *soak) checkLeftovers(idleGoroutines int) {
 	s.AwaitNoLeftovers()

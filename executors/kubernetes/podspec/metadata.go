@@ -1,6 +1,7 @@
 package podspec
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"strconv"
@@ -53,7 +54,7 @@ func (b *builder) baseName() string {
 		b.job.Runner.ShortToken(), b.job.Info.ProjectID, b.job.Assignment.ProjectConcurrentID))
 }
 
-func (b *builder) name() string { return withSuffix(b.baseName(), b.opts.Suffix) }
+func (b *builder) name() string { return cmp.Or(b.opts.Name, withSuffix(b.baseName(), b.opts.Suffix)) }
 
 // withSuffix shortens name as far as is needed for the result to be a DNS label.
 func withSuffix(name, suffix string) string {

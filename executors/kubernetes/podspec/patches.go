@@ -42,7 +42,7 @@ func (b *builder) patches() []patch {
 		return nil
 	}
 	const flag = featureflags.UseAdvancedPodSpecConfiguration
-	if !b.job.Flag(flag) && !spec.Flags(&spec.Payload{}, b.job.Runner)[flag] {
+	if !b.job.Flag(flag) && !spec.RunnerFlag(b.job.Runner, flag) {
 		b.warn("This runner's pod_spec patches are not applied, because %s is off", flag)
 		return nil
 	}

@@ -6,6 +6,7 @@
 package podspec
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -27,9 +28,10 @@ const deadlineSlack = 10 * time.Minute
 
 // Options holds what differs between two pods of one job, and what only the manager knows.
 type Options struct {
-	Suffix       string         // eight random characters from a-z0-9, which end each name
-	PullAttempt  map[string]int // by container, an index into its PullPolicies
-	DockerConfig []byte         // the manager's ~/.docker/config.json or ~/.dockercfg
+	Suffix          string         // eight random characters from a-z0-9, which end each name
+	Name, Namespace string         // if set, the pod's name and namespace, which the job's record has fixed
+	PullAttempt     map[string]int // by container, an index into its PullPolicies
+	DockerConfig    []byte         // the manager's ~/.docker/config.json or ~/.dockercfg
 }
 
 // Plan is all that a job needs in the cluster. Its objects have no owner references yet.
@@ -104,7 +106,7 @@ func (b *builder) build() {
 	pod := &corev1.Pod{
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"},
 		ObjectMeta: metav1.ObjectMeta{
-			Name: b.name(), Namespace: b.namespace(), Labels: b.labels(), Annotations: b.annotations(),
+			Name: b.name(), Namespace: cmp.Or(b.opts.Namespace, b.namespace()), Labels: b.labels(), Annotations: b.annotations(),
 		},
 	}
 	patches := b.patches()

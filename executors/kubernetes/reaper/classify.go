@@ -5,11 +5,8 @@ import (
 	"time"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/internal/kube/store"
 )
-
-// ownerGrace is how long past busy_max_age this process has to end one of its own jobs, which it does with
-// a whole log. The reaper is only there in case that hangs too.
-const ownerGrace = 2 * time.Minute
 
 // Action is what becomes of a pod.
 type Action string
@@ -49,61 +46,70 @@ type Verdict struct {
 	Detail string
 }
 
-func verdict(action Action, reason Reason, format string, args ...any) Verdict {
+func newVerdict(action Action, reason Reason, format string, args ...any) Verdict {
 	return Verdict{action, reason, fmt.Sprintf(format, args...)}
 }
 
-// jobStatus is what is known of a pod's job.
-type jobStatus int
+// jobPhase is how far a pod's job is, as far as can be told.
+type jobPhase int
 
 const (
-	// jobUnknown is the zero value, so that evidence which is missing protects.
-	jobUnknown jobStatus = iota
+	// jobUnknown is the zero value, so that a missing answer protects the pod.
+	jobUnknown jobPhase = iota
 	jobLive
 	jobOver
-	// jobUnrecorded is a job with no saved state, and so no token with which to ask GitLab.
+	// jobUnrecorded is a job with no record, and so no token with which to ask GitLab.
 	jobUnrecorded
 )
 
-// owner is who drives a live job.
-type owner int
-
+// What is known of the manager that has a job. The job store decides.
 const (
-	anotherManager owner = iota
-	thisProcess
-	nobody
+	ownerUndecided = store.Undecided
+	ownerAlive     = store.Alive
+	ownerGone      = store.Gone
 )
 
-// evidence is what had to be asked for about a pod.
-type evidence struct {
-	status jobStatus
-	owner  owner
+// jobStatus is what has to be asked for about a pod.
+type jobStatus struct {
+	phase jobPhase
+	owner store.Liveness
 	// overSince is when the job is taken to have ended.
 	overSince time.Time
-	// fault is why the status is unknown.
+	// fault is why the phase is unknown.
 	fault error
+	// record is set if it names this very pod.
+	record *store.Record
 }
 
 // classify decides on a pod. It serves both the scan and the fresh read before a deletion.
-func classify(pod podFacts, e evidence, limits *common.KubernetesReaperConfig, now time.Time) Verdict {
+func classify(pod podFacts, e jobStatus, limits *common.KubernetesReaperConfig, now time.Time) Verdict {
 	switch {
 	case pod.pause:
-		return verdict(Ignore, Foreign, "a pause pod")
+		return newVerdict(Ignore, Foreign, "a pause pod")
 	case pod.jobID == 0:
-		return verdict(Ignore, Foreign, "not the pod of one of this runner's jobs")
+		return newVerdict(Ignore, Foreign, "not the pod of one of this runner's jobs")
 	case pod.terminating:
-		return verdict(Ignore, Leaving, "already being deleted")
+		return newVerdict(Ignore, Leaving, "already being deleted")
 	}
-	switch e.status {
+	var v Verdict
+	switch e.phase {
 	case jobLive:
-		return classifyLive(pod, e.owner, limits, now)
+		v = classifyLive(pod, limits, now)
 	case jobOver:
-		return classifyOver(pod, e.overSince, limits, now)
+		v = classifyOver(pod, e.overSince, limits, now)
 	case jobUnrecorded:
 		return classifyUnrecorded(pod, now)
 	default:
-		return verdict(Protect, Unknown, "cannot tell whether its job is live: %v", e.fault)
+		return newVerdict(Protect, Unknown, "cannot tell whether its job is live: %v", e.fault)
 	}
+	// Whatever GitLab says, a pod is its owner's to remove.
+	switch {
+	case v.Action != Delete, e.owner == ownerGone:
+		return v
+	case e.owner == ownerAlive:
+		return newVerdict(Keep, Busy, "a manager has its job")
+	}
+	return newVerdict(Keep, Busy, "a manager may have its job: none has been watched for %s yet", store.TakeoverAfter)
 }
 
 // overdue reports whether a live job's pod is past the threshold that applies to it.
@@ -114,32 +120,27 @@ func overdue(pod podFacts, limits *common.KubernetesReaperConfig, now time.Time)
 	return now.Sub(pod.started) >= limits.GetBusyMaxAge()
 }
 
-func classifyLive(pod podFacts, by owner, limits *common.KubernetesReaperConfig, now time.Time) Verdict {
-	late := overdue(pod, limits, now)
-	if pod.started.IsZero() {
-		if late && by == nobody {
-			return neverStarted(pod, limits, now)
-		}
-		return verdict(Keep, Busy, "its job is live, and has waited %s for it to start", age(pod.created, now))
+func classifyLive(pod podFacts, limits *common.KubernetesReaperConfig, now time.Time) Verdict {
+	switch late := overdue(pod, limits, now); {
+	case pod.started.IsZero() && late:
+		return neverStarted(pod, limits, now)
+	case pod.started.IsZero():
+		return newVerdict(Keep, Busy, "its job is live, and has waited %s for it to start", age(pod.created, now))
+	case !late:
+		return newVerdict(Keep, Busy, "its job is live, and started %s ago", age(pod.started, now))
 	}
-	switch {
-	case !late, by == thisProcess && !overdue(pod, limits, now.Add(-ownerGrace)):
-		return verdict(Keep, Busy, "its job is live, and started %s ago", age(pod.started, now))
-	case by == anotherManager:
-		return verdict(Keep, Busy, "its job is past busy_max_age, but another manager drives it")
-	}
-	return verdict(Delete, Hung, "the job has run for %s, past the reaper's busy_max_age of %s, and is presumed hung",
+	return newVerdict(Delete, Hung, "the job has run for %s, past the reaper's busy_max_age of %s, and is presumed hung",
 		age(pod.started, now), limits.GetBusyMaxAge())
 }
 
 func classifyOver(pod podFacts, since time.Time, limits *common.KubernetesReaperConfig, now time.Time) Verdict {
 	switch idle := limits.GetIdleMaxAge(); {
 	case now.Sub(since) >= idle:
-		return verdict(Delete, JobOver, "GitLab says that its job is over, and it has been idle for %s, past idle_max_age of %s", age(since, now), idle)
+		return newVerdict(Delete, JobOver, "GitLab says that its job is over, and it has been idle for %s, past idle_max_age of %s", age(since, now), idle)
 	case pod.started.IsZero() && overdue(pod, limits, now):
 		return neverStarted(pod, limits, now)
 	default:
-		return verdict(Keep, Young, "its job is over; it has been idle for %s, within idle_max_age of %s", age(since, now), idle)
+		return newVerdict(Keep, Young, "its job is over; it has been idle for %s, within idle_max_age of %s", age(since, now), idle)
 	}
 }
 
@@ -147,15 +148,15 @@ func classifyOver(pod podFacts, since time.Time, limits *common.KubernetesReaper
 func classifyUnrecorded(pod podFacts, now time.Time) Verdict {
 	switch {
 	case pod.timeout <= 0:
-		return verdict(Protect, Unknown, "it has no saved job state, and does not give its job's timeout")
+		return newVerdict(Protect, Unknown, "it has no job record, and does not give its job's timeout")
 	case now.Sub(pod.created) < pod.timeout:
-		return verdict(Protect, Unknown, "it has no saved job state, so its job may be live until its timeout of %s has passed", pod.timeout)
+		return newVerdict(Protect, Unknown, "it has no job record, so its job may be live until its timeout of %s has passed", pod.timeout)
 	}
-	return verdict(Delete, TimedOut, "it has no saved job state, and at %s is older than its job's timeout of %s", age(pod.created, now), pod.timeout)
+	return newVerdict(Delete, TimedOut, "it has no job record, and at %s is older than its job's timeout of %s", age(pod.created, now), pod.timeout)
 }
 
 func neverStarted(pod podFacts, limits *common.KubernetesReaperConfig, now time.Time) Verdict {
-	return verdict(Delete, NeverStarted, "the pod has not started in %s, past the reaper's pending_max_age of %s",
+	return newVerdict(Delete, NeverStarted, "the pod has not started in %s, past the reaper's pending_max_age of %s",
 		age(pod.created, now), limits.GetPendingMaxAge())
 }
 

@@ -8,9 +8,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/driver"
-	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/jobstate"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
+	"github.com/gitlabrunner/gitlab-runner/internal/driver"
+	"github.com/gitlabrunner/gitlab-runner/internal/kube/store"
 )
 
 // podFacts is all that a sweep keeps of a pod, so that thousands cost little memory.
@@ -23,24 +23,24 @@ type podFacts struct {
 	// jobID is 0 unless the pod was made for a job of this runner.
 	jobID   int64
 	timeout time.Duration
-	// secret names the job's saved state. Upstream's pods have none.
-	secret string
+	// record is where the pod says that its job's record is. Upstream's pods have none.
+	record store.Key
 
 	// started and stopped are the build container's, and zero until they happen. The job starts with it.
 	created, started, stopped time.Time
 }
 
-// factsOf reads a pod for the runner that has had these short tokens.
-func factsOf(pod *corev1.Pod, shortTokens []string) podFacts {
+// factsOf reads a pod for the runner that has had these short tokens, and keeps its records in namespace.
+func factsOf(pod *corev1.Pod, shortTokens []string, namespace string) podFacts {
 	facts := podFacts{
 		NamespacedName: types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name},
 		uid:            pod.UID,
 		version:        pod.ResourceVersion,
 		pause:          pod.Labels[podspec.LabelPausePod] == "true" && pod.Annotations[podspec.AnnotationJobID] == "",
 		terminating:    pod.DeletionTimestamp != nil,
-		secret:         jobstate.SecretName(pod),
 		created:        pod.CreationTimestamp.Time,
 	}
+	facts.record, _ = store.KeyFor(pod, namespace)
 	facts.timeout, _ = time.ParseDuration(pod.Annotations[podspec.AnnotationJobTimeout])
 	if id, err := strconv.ParseInt(pod.Annotations[podspec.AnnotationJobID], 10, 64); err == nil && slices.Contains(shortTokens, pod.Labels[podspec.LabelShortToken]) {
 		facts.jobID = id
@@ -61,8 +61,8 @@ func factsOf(pod *corev1.Pod, shortTokens []string) podFacts {
 	return facts
 }
 
-// judgeable reports whether the verdict on the pod depends on its job.
-func (p podFacts) judgeable() bool { return p.jobID != 0 && !p.terminating }
+// dependsOnJob reports whether the verdict on the pod depends on its job.
+func (p podFacts) dependsOnJob() bool { return p.jobID != 0 && !p.terminating }
 
 // lastEvent is the latest time that the pod itself tells of.
 func (p podFacts) lastEvent() time.Time {

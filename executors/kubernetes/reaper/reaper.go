@@ -1,6 +1,6 @@
 // Package reaper deletes the pods that no job needs, and never one that it cannot judge.
 //
-// A sweep lists a runner's pods (sweep.go), gathers evidence on each one's job (inquiry.go), and has one
+// A sweep lists a runner's pods (sweep.go), looks up each one's job (lookup.go), and has one
 // pure function decide (classify.go).
 package reaper
 
@@ -21,8 +21,9 @@ import (
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
-	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/driver"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
+	"github.com/gitlabrunner/gitlab-runner/internal/kube"
+	"github.com/gitlabrunner/gitlab-runner/internal/kube/store"
 )
 
 // Options are what a Reaper works with. All but Owns are required.
@@ -41,11 +42,12 @@ type Options struct {
 // at any time.
 type Reaper struct {
 	reconfigured chan struct{}
-	said         sync.Map
+	warnOnce     func(message string)
+	conn         *connection // of the last sweep
 
 	mu   sync.Mutex
 	opts Options
-	// shortTokens includes those of earlier tokens, which a pod keeps where it may not be patched.
+	// shortTokens includes those of earlier tokens, which the pods of older jobs keep.
 	shortTokens []string
 	// foundOver holds when Run first found each pod's job over. It is nil for a lone Sweep.
 	foundOver map[types.UID]time.Time
@@ -53,7 +55,7 @@ type Reaper struct {
 
 // New returns a Reaper. It makes no call.
 func New(opts Options) *Reaper {
-	r := &Reaper{opts: opts, reconfigured: make(chan struct{}, 1)}
+	r := &Reaper{opts: opts, reconfigured: make(chan struct{}, 1), warnOnce: kube.WarnOnce(opts.Log)}
 	r.remember(opts.Runner)
 	return r
 }
@@ -100,10 +102,11 @@ func (r *Reaper) Run(ctx context.Context) {
 }
 
 func (r *Reaper) sweepAndLog(ctx context.Context, log logrus.FieldLogger) {
-	switch report, err := r.Sweep(ctx, false); {
+	report, err := r.Sweep(ctx, false)
+	switch {
 	case ctx.Err() != nil:
 	case apierrors.IsForbidden(err):
-		r.sayOnce("The reaper does nothing, since the runner may not list pods")
+		r.warnOnce("The reaper does nothing, since the runner may not list pods")
 	case err != nil:
 		log.WithError(err).Warn("The reaper could not sweep")
 	default:
@@ -112,21 +115,22 @@ func (r *Reaper) sweepAndLog(ctx context.Context, log logrus.FieldLogger) {
 }
 
 // Sweep judges every pod of the runner, and deletes those that must go unless dryRun or the config says not to.
+// Outside Run it may take a minute, since it must see for itself that a pod's owner is silent.
 // Its error means that the pods could not be listed; for faults with single pods, see Report.Err.
 func (r *Reaper) Sweep(ctx context.Context, dryRun bool) (Report, error) {
 	opts, shortTokens := r.current()
 	k := &opts.Runner.Kubernetes
-	client, err := cluster.Connect(k)
+	conn, err := r.connect(opts)
 	if err != nil {
 		return Report{}, err
 	}
+	defer conn.jobs.Wait()
 	limits := cmp.Or(k.Reaper, &common.KubernetesReaperConfig{})
-	probe := func(ctx context.Context, pod podFacts, layout driver.Layout) (*driver.Pulse, error) {
-		return driver.Probe(ctx, client.Exec(pod.Namespace, pod.Name, driver.Helper), layout)
-	}
 	s := &sweep{
-		core:        client.Core,
-		informant:   inquiry{Options: &opts, secrets: client.Core, limits: limits, probe: probe},
+		core:        conn.client.API.Core,
+		source:      lookup{jobs: conn.jobs, gitlab: opts.GitLab, owns: opts.Owns, limits: limits, clock: opts.Clock},
+		namespace:   k.GetNamespace(),
+		patient:     r.foundOver == nil,
 		clock:       opts.Clock,
 		counters:    opts.Metrics.of(opts.Runner, opts.SystemID),
 		limits:      limits,
@@ -142,10 +146,36 @@ func (r *Reaper) Sweep(ctx context.Context, dryRun bool) (Report, error) {
 		return Report{}, fmt.Errorf("listing pods: %w", err)
 	}
 	r.forgetAllBut(pods)
+	var records []store.Key
 	for _, pod := range pods {
 		r.CheckTimeout(pod.timeout)
+		records = append(records, pod.record)
 	}
+	defer conn.jobs.Watch(records)
 	return Report{DryRun: s.dryRun, Findings: s.run(ctx, pods)}, nil
+}
+
+// connection lasts from sweep to sweep, since an owner's silence is counted across them.
+type connection struct {
+	runner *common.RunnerConfig
+	client *kube.Client
+	jobs   *store.Store
+}
+
+func (r *Reaper) connect(opts Options) (*connection, error) {
+	if r.conn != nil && r.conn.runner == opts.Runner {
+		return r.conn, nil
+	}
+	api, err := cluster.Connect(&opts.Runner.Kubernetes)
+	if err != nil {
+		return nil, err
+	}
+	client := kube.NewClient(api)
+	r.conn = &connection{runner: opts.Runner, client: client, jobs: store.New(store.Options{
+		Client: client, Namespace: opts.Runner.Kubernetes.GetNamespace(), Runner: func() *common.RunnerConfig { return opts.Runner },
+		SystemID: opts.SystemID, Process: store.ThisProcess(), Clock: opts.Clock, WarnOnce: r.warnOnce,
+	})}
+	return r.conn, nil
 }
 
 // list looks in every namespace if the runner's jobs can go there.
@@ -154,7 +184,7 @@ func (r *Reaper) list(ctx context.Context, s *sweep, k *common.KubernetesConfig)
 		if pods, err := s.list(ctx, metav1.NamespaceAll); !apierrors.IsForbidden(err) {
 			return pods, err
 		}
-		r.sayOnce("The runner may not list pods in all namespaces, so the reaper sweeps only " + k.GetNamespace())
+		r.warnOnce("The runner may not list pods in all namespaces, so the reaper sweeps only " + k.GetNamespace())
 	}
 	return s.list(ctx, k.GetNamespace())
 }
@@ -186,7 +216,7 @@ func (r *Reaper) forgetAllBut(pods []podFacts) {
 func (r *Reaper) CheckTimeout(timeout time.Duration) {
 	opts, _ := r.current()
 	if limits := opts.Runner.Kubernetes.Reaper; limits != nil && timeout > limits.GetBusyMaxAge() {
-		r.sayOnce(fmt.Sprintf("The reaper's busy_max_age is below a job's timeout (%s against %s), so a healthy job may be ended as hung",
+		r.warnOnce(fmt.Sprintf("The reaper's busy_max_age is below a job's timeout (%s against %s), so a healthy job may be ended as hung",
 			limits.GetBusyMaxAge(), timeout))
 	}
 }
@@ -195,11 +225,4 @@ func (r *Reaper) CheckTimeout(timeout time.Duration) {
 func (r *Reaper) CountHung() {
 	opts, _ := r.current()
 	opts.Metrics.of(opts.Runner, opts.SystemID).capped.WithLabelValues(capBusy).Inc()
-}
-
-func (r *Reaper) sayOnce(message string) {
-	if _, said := r.said.LoadOrStore(message, true); !said {
-		opts, _ := r.current()
-		opts.Log.Warn(message)
-	}
 }

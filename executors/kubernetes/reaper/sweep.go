@@ -18,17 +18,21 @@ import (
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
+	"github.com/gitlabrunner/gitlab-runner/internal/backoff"
+	"github.com/gitlabrunner/gitlab-runner/internal/kube/store"
 )
 
 const (
 	pageSize = 100
-	// inquirers is how many pods are asked about at once.
-	inquirers = 8
-	// stepTimeout bounds one page, one pod's inquiry or one deletion.
+	// lookupWorkers is how many pods are asked about at once.
+	lookupWorkers = 8
+	// stepTimeout bounds one page, one pod's lookup or one deletion.
 	stepTimeout = 30 * time.Second
 	// deletionGrace is in seconds. Nothing in the pod is worth waiting for, but zero would drop the pod from
 	// the API while its containers still run.
 	deletionGrace = 1
+	// watchInterval is how often a patient sweep looks at an owner again.
+	watchInterval = store.TakeoverAfter / 10
 )
 
 // Finding is the verdict on one pod, and what came of it.
@@ -41,22 +45,26 @@ type Finding struct {
 	Err error
 }
 
-// informant finds out about a pod's job, and tells its author when the reaper ends it.
-type informant interface {
-	// inquire leaves overSince to the caller. It is called for several pods at once.
-	inquire(ctx context.Context, pod podFacts) evidence
-	endJob(ctx context.Context, pod podFacts, why string) error
+// jobStatusSource finds out about a pod's job, and tells its author when the reaper ends it.
+type jobStatusSource interface {
+	// lookUp leaves overSince to the caller. It is called for several pods at once.
+	lookUp(ctx context.Context, pod podFacts) jobStatus
+	endJob(ctx context.Context, pod podFacts, status jobStatus, why string) error
+	removeRecord(ctx context.Context, status jobStatus)
 }
 
 // sweep is one pass over a runner's pods.
 type sweep struct {
 	core        corev1client.CoreV1Interface
-	informant   informant
+	source      jobStatusSource
 	clock       clock.PassiveClock
 	counters    counters
 	limits      *common.KubernetesReaperConfig
 	shortTokens []string
+	namespace   string // the runner's own
 	dryRun      bool
+	// patient has the sweep watch an owner until it has shown itself or is gone, for lack of a next sweep.
+	patient bool
 	// namespacePerJob says that a namespace named for a pod's job was made for it.
 	namespacePerJob bool
 	// overSince is when a pod's job, which GitLab now says is over, is taken to have ended.
@@ -77,9 +85,10 @@ func (s *sweep) run(ctx context.Context, pods []podFacts) []Finding {
 	limit, attempts := deletionLimit(jobPods), 0
 	for i, pod := range pods {
 		if findings[i].Action == Delete {
-			switch attempts++; {
+			attempts++
+			switch {
 			case attempts > limit:
-				findings[i].Verdict = verdict(Keep, Deferred, "left for the next sweep, since one deletes at most %d pods; %s", limit, findings[i].Detail)
+				findings[i].Verdict = newVerdict(Keep, Deferred, "left for the next sweep, since one deletes at most %d pods; %s", limit, findings[i].Detail)
 			case !s.dryRun:
 				findings[i] = s.remove(ctx, pod)
 			}
@@ -107,9 +116,10 @@ func (s *sweep) list(ctx context.Context, namespace string) ([]podFacts, error) 
 			return nil, err
 		}
 		for i := range page.Items {
-			pods = append(pods, factsOf(&page.Items[i], s.shortTokens))
+			pods = append(pods, factsOf(&page.Items[i], s.shortTokens, s.namespace))
 		}
-		if options.Continue = page.Continue; options.Continue == "" {
+		options.Continue = page.Continue
+		if options.Continue == "" {
 			return pods, nil
 		}
 	}
@@ -122,25 +132,41 @@ func (s *sweep) page(ctx context.Context, namespace string, options metav1.ListO
 }
 
 func (s *sweep) scan(ctx context.Context, pods []podFacts) []Finding {
-	findings := make([]Finding, len(pods))
-	var workers sync.WaitGroup
-	for first := range inquirers {
-		workers.Go(func() {
-			for i := first; i < len(pods); i += inquirers {
-				findings[i], _ = s.judge(ctx, pods[i])
-			}
-		})
+	findings, settled := make([]Finding, len(pods)), make([]bool, len(pods))
+	for deadline := time.Now().Add(store.TakeoverAfter + 2*watchInterval); ; {
+		var workers sync.WaitGroup
+		for first := range lookupWorkers {
+			workers.Go(func() {
+				for i := first; i < len(pods); i += lookupWorkers {
+					if !settled[i] {
+						var status jobStatus
+						findings[i], status = s.evaluate(ctx, pods[i])
+						settled[i] = !s.waitsForOwner(pods[i], findings[i], status)
+					}
+				}
+			})
+		}
+		workers.Wait()
+		if !s.patient || !slices.Contains(settled, false) || time.Now().After(deadline) || backoff.Sleep(ctx, watchInterval) != nil {
+			return findings
+		}
 	}
-	workers.Wait()
-	return findings
 }
 
-func (s *sweep) judge(ctx context.Context, pod podFacts) (Finding, evidence) {
-	var e evidence
-	if pod.judgeable() {
+// waitsForOwner reports whether a pod is kept only because its owner has not been watched for long enough.
+func (s *sweep) waitsForOwner(pod podFacts, f Finding, status jobStatus) bool {
+	undecided := status.owner == ownerUndecided && (status.phase == jobOver || status.record != nil)
+	status.owner = ownerGone
+	return undecided && f.Action == Keep && classify(pod, status, s.limits, s.clock.Now()).Action == Delete
+}
+
+func (s *sweep) evaluate(ctx context.Context, pod podFacts) (Finding, jobStatus) {
+	var e jobStatus
+	if pod.dependsOnJob() {
 		ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 		defer cancel()
-		if e = s.informant.inquire(ctx, pod); e.status == jobOver {
+		e = s.source.lookUp(ctx, pod)
+		if e.phase == jobOver {
 			e.overSince = s.overSince(pod)
 		}
 	}
@@ -159,29 +185,32 @@ func (s *sweep) remove(ctx context.Context, scanned podFacts) Finding {
 	fresh, err := s.core.Pods(scanned.Namespace).Get(ctx, scanned.Name, metav1.GetOptions{}) // RBAC: get pods
 	switch {
 	case apierrors.IsNotFound(err), err == nil && fresh.UID != scanned.uid:
-		return unless(verdict(Ignore, Leaving, "gone since the scan"), nil)
+		return unless(newVerdict(Ignore, Leaving, "gone since the scan"), nil)
 	case err != nil:
-		return unless(verdict(Protect, Unknown, "cannot read it again: %v", err), err)
+		return unless(newVerdict(Protect, Unknown, "cannot read it again: %v", err), err)
 	}
 
-	pod := factsOf(fresh, s.shortTokens)
-	finding, e := s.judge(ctx, pod)
+	pod := factsOf(fresh, s.shortTokens, s.namespace)
+	finding, e := s.evaluate(ctx, pod)
 	switch {
 	case finding.Action == Keep:
-		return unless(verdict(Keep, Changed, "changed since the scan; %s", finding.Detail), nil)
+		return unless(newVerdict(Keep, Changed, "changed since the scan; %s", finding.Detail), nil)
 	case finding.Action != Delete:
 		return finding
-	case e.status == jobLive:
+	case e.phase == jobLive:
 		// The job ends first, or its manager would report a lost pod and not the cause.
-		if err := s.informant.endJob(ctx, pod, finding.Detail); err != nil {
-			return unless(verdict(Protect, Unknown, "cannot tell GitLab that %s: %v", finding.Detail, err), err)
+		if err := s.source.endJob(ctx, pod, e, finding.Detail); err != nil {
+			return unless(newVerdict(Protect, Unknown, "cannot tell GitLab that %s: %v", finding.Detail, err), err)
 		}
 	}
 
 	err = s.delete(ctx, pod)
+	if err == nil {
+		s.source.removeRecord(ctx, e)
+	}
 	switch {
 	case apierrors.IsConflict(err):
-		return unless(verdict(Keep, Changed, "changed just before its deletion"), nil)
+		return unless(newVerdict(Keep, Changed, "changed just before its deletion"), nil)
 	case err != nil && !apierrors.IsNotFound(err):
 		finding.Err = err
 	}

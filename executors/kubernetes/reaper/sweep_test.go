@@ -29,7 +29,7 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
 )
 
-// scene is an API server that has only pods, and the informant on their jobs. It stages the races that a
+// scene is an API server that has only pods, and the jobStatusSource on their jobs. It stages the races that a
 // real cluster cannot be made to repeat.
 type scene struct {
 	mu       sync.Mutex
@@ -38,11 +38,11 @@ type scene struct {
 	events   []string
 	inquired map[int64]int
 	// answer is called with the lock held, and told how often the job has been asked about.
-	answer    func(pod *corev1.Pod, times int) evidence
+	answer    func(pod *corev1.Pod, times int) jobStatus
 	endJobErr error
 }
 
-func newScene(pods int, answer func(*corev1.Pod, int) evidence) *scene {
+func newScene(pods int, answer func(*corev1.Pod, int) jobStatus) *scene {
 	s := &scene{answer: answer, inquired: map[int64]int{}}
 	for id := 1; id <= pods; id++ {
 		name := strconv.Itoa(id)
@@ -59,8 +59,8 @@ func newScene(pods int, answer func(*corev1.Pod, int) evidence) *scene {
 	return s
 }
 
-func always(e evidence) func(*corev1.Pod, int) evidence {
-	return func(*corev1.Pod, int) evidence { return e }
+func always(e jobStatus) func(*corev1.Pod, int) jobStatus {
+	return func(*corev1.Pod, int) jobStatus { return e }
 }
 
 func (s *scene) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -91,19 +91,21 @@ func (s *scene) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (s *scene) inquire(_ context.Context, pod podFacts) evidence {
+func (s *scene) lookUp(_ context.Context, pod podFacts) jobStatus {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.inquired[pod.jobID]++
 	return s.answer(&s.pods[pod.jobID-1], s.inquired[pod.jobID])
 }
 
-func (s *scene) endJob(_ context.Context, pod podFacts, _ string) error {
+func (s *scene) endJob(_ context.Context, pod podFacts, _ jobStatus, _ string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.events = append(s.events, fmt.Sprint("end ", pod.jobID))
 	return s.endJobErr
 }
+
+func (*scene) removeRecord(context.Context, jobStatus) {}
 
 func (s *scene) sweep(t testing.TB, dryRun bool) (Report, counters) {
 	t.Helper()
@@ -112,7 +114,7 @@ func (s *scene) sweep(t testing.TB, dryRun bool) (Report, counters) {
 	core, err := corev1client.NewForConfig(&rest.Config{Host: server.URL, QPS: -1, ContentConfig: rest.ContentConfig{ContentType: "application/json"}})
 	require.NoError(t, err)
 	pass := &sweep{
-		core: core, informant: s, clock: clocktesting.NewFakePassiveClock(now), limits: defaults, dryRun: dryRun,
+		core: core, source: s, clock: clocktesting.NewFakePassiveClock(now), limits: defaults, dryRun: dryRun,
 		counters: NewMetrics(nil).of(&common.RunnerConfig{}, ""), shortTokens: []string{"abcdefghi"}, overSince: podFacts.lastEvent,
 	}
 	pods, err := pass.list(t.Context(), "ci")
@@ -125,7 +127,7 @@ func value(vec *prometheus.CounterVec, labels ...string) int {
 }
 
 func TestASweepReadsPagesAndDeletesTheOldestTenth(t *testing.T) {
-	s := newScene(250, always(evidence{status: jobOver}))
+	s := newScene(250, always(jobStatus{phase: jobOver, owner: ownerGone}))
 	report, counters := s.sweep(t, false)
 	assert.Equal(t, "25 deleted, 225 kept, 0 protected, 0 ignored", report.Summary())
 	assert.Equal(t, 3, s.pages)
@@ -134,7 +136,7 @@ func TestASweepReadsPagesAndDeletesTheOldestTenth(t *testing.T) {
 }
 
 func TestADryRunChangesNothing(t *testing.T) {
-	s := newScene(2, always(evidence{status: jobLive, owner: nobody}))
+	s := newScene(2, always(jobStatus{phase: jobLive, owner: ownerGone}))
 	report, counters := s.sweep(t, true)
 	assert.Equal(t, "2 to delete (dry run), 0 kept, 0 protected, 0 ignored", report.Summary())
 	assert.Empty(t, s.events)
@@ -142,29 +144,29 @@ func TestADryRunChangesNothing(t *testing.T) {
 }
 
 func TestAPodThatChangesAfterTheScanIsNotDeleted(t *testing.T) {
-	orphan := evidence{status: jobLive, owner: nobody}
+	orphan := jobStatus{phase: jobLive, owner: ownerGone}
 	for name, tc := range map[string]struct {
-		answer func(*corev1.Pod, int) evidence
+		answer func(*corev1.Pod, int) jobStatus
 		want   Reason
 	}{
-		"it starts": {func(pod *corev1.Pod, _ int) evidence {
+		"it starts": {func(pod *corev1.Pod, _ int) jobStatus {
 			running := corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: metav1.NewTime(now)}}
 			pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "build", State: running}}
 			return orphan
 		}, Changed},
-		"a manager adopts it": {func(_ *corev1.Pod, times int) evidence {
-			return []evidence{orphan, {status: jobLive, owner: anotherManager}}[times-1]
+		"a manager adopts it": {func(_ *corev1.Pod, times int) jobStatus {
+			return []jobStatus{orphan, {phase: jobLive, owner: ownerAlive}}[times-1]
 		}, Changed},
-		"GitLab goes down": {func(_ *corev1.Pod, times int) evidence {
-			return []evidence{{status: jobOver}, {fault: errors.New("502")}}[times-1]
+		"GitLab goes down": {func(_ *corev1.Pod, times int) jobStatus {
+			return []jobStatus{{phase: jobOver, owner: ownerGone}, {fault: errors.New("502")}}[times-1]
 		}, Unknown},
-		"another pod takes its name": {func(pod *corev1.Pod, _ int) evidence {
+		"another pod takes its name": {func(pod *corev1.Pod, _ int) jobStatus {
 			pod.UID = "new"
-			return evidence{status: jobOver}
+			return jobStatus{phase: jobOver, owner: ownerGone}
 		}, Leaving},
-		"it changes even after the fresh read": {func(pod *corev1.Pod, times int) evidence {
+		"it changes even after the fresh read": {func(pod *corev1.Pod, times int) jobStatus {
 			pod.ResourceVersion = strconv.Itoa(1 + times)
-			return evidence{status: jobOver}
+			return jobStatus{phase: jobOver, owner: ownerGone}
 		}, Changed},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -178,7 +180,7 @@ func TestAPodThatChangesAfterTheScanIsNotDeleted(t *testing.T) {
 }
 
 func TestALiveJobIsToldBeforeItsPodGoes(t *testing.T) {
-	s := newScene(1, always(evidence{status: jobLive, owner: nobody}))
+	s := newScene(1, always(jobStatus{phase: jobLive, owner: ownerGone}))
 	s.endJobErr = errors.New("502")
 	report, counters := s.sweep(t, false)
 	require.ErrorContains(t, report.Err(), "1 of 1 pods")
@@ -197,18 +199,18 @@ func TestFactsOf(t *testing.T) {
 		{Name: "build", State: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{StartedAt: at(2), FinishedAt: at(3)}}},
 		{Name: "helper", State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: at(1)}}},
 	}
-	facts := factsOf(&pod, []string{"older", "abcdefghi"})
+	facts := factsOf(&pod, []string{"older", "abcdefghi"}, "ci")
 	assert.Equal(t, []any{int64(1), time.Hour, at(2).Time, at(3).Time}, []any{facts.jobID, facts.timeout, facts.started, facts.lastEvent()})
-	assert.Zero(t, factsOf(&pod, []string{"another"}).jobID)
+	assert.Zero(t, factsOf(&pod, []string{"another"}, "ci").jobID)
 
 	pod.Status.ContainerStatuses[0].State.Terminated.StartedAt = metav1.Unix(0, 0)
-	assert.Zero(t, factsOf(&pod, nil).started, "a container that could not start")
+	assert.Zero(t, factsOf(&pod, nil, "ci").started, "a container that could not start")
 }
 
 func BenchmarkSweep(b *testing.B) {
 	for _, pods := range []int{500, 5000} {
 		b.Run(strconv.Itoa(pods), func(b *testing.B) {
-			s := newScene(pods, always(evidence{status: jobLive}))
+			s := newScene(pods, always(jobStatus{phase: jobLive}))
 			for b.Loop() {
 				s.sweep(b, false)
 			}

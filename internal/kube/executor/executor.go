@@ -1,0 +1,224 @@
+// Package executor runs one runner's jobs in Kubernetes. It is where a job, its record, its pods and the
+// recovery scan are wired together.
+package executor
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	"golang.org/x/time/rate"
+	"k8s.io/utils/clock"
+
+	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
+	"github.com/gitlabrunner/gitlab-runner/internal/backoff"
+	"github.com/gitlabrunner/gitlab-runner/internal/job"
+	"github.com/gitlabrunner/gitlab-runner/internal/kube"
+	"github.com/gitlabrunner/gitlab-runner/internal/kube/pod"
+	"github.com/gitlabrunner/gitlab-runner/internal/kube/recovery"
+	"github.com/gitlabrunner/gitlab-runner/internal/kube/store"
+	"github.com/gitlabrunner/gitlab-runner/internal/spec"
+)
+
+// In a burst the nodes are slow, so early tries at attaching would only add calls. These bound them.
+const (
+	earlyAttachRate  = 2
+	earlyAttachBurst = 6
+)
+
+// Options are what an Executor works with.
+type Options struct {
+	Runner   *common.RunnerConfig
+	SystemID string
+	Process  store.Process
+	Connect  func(*common.KubernetesConfig) (*kube.Client, error)
+	Log      logrus.FieldLogger
+	Clock    clock.PassiveClock
+	Metrics  *Metrics
+	// OnQuotaFull is called each time that a ResourceQuota refuses a job's pod in the runner's own namespace.
+	OnQuotaFull func()
+	// JobIsLive asks GitLab about the job that has this token.
+	JobIsLive func(ctx context.Context, jobToken string) (bool, error)
+}
+
+// Connect is Options.Connect for a real cluster.
+func Connect(k *common.KubernetesConfig) (*kube.Client, error) {
+	api, err := cluster.Connect(k)
+	if err != nil {
+		return nil, err
+	}
+	return kube.NewClient(api), nil
+}
+
+// Executor serves one [[runners]] entry. It is safe for concurrent use.
+type Executor struct {
+	opts          Options
+	runner        atomic.Pointer[common.RunnerConfig]
+	readiness     *readiness
+	watches       pod.Watches
+	earlyAttaches *rate.Limiter
+	warnOnce      func(string)
+
+	mu   sync.Mutex
+	conn *connection // nil until it is needed
+	// stores includes those of earlier connections, whose jobs may still run.
+	stores []*store.Store
+}
+
+// connection is the runner's way to its cluster under one config.
+type connection struct {
+	target target
+	client *kube.Client
+	store  *store.Store
+	pods   *pod.Watch
+	// current ends when a config with another target or token replaces this one.
+	current context.Context
+	replace context.CancelFunc
+}
+
+// target is the part of a config that says where records go, and with which credentials.
+type target struct {
+	host, context, caFile, certFile, keyFile, bearerToken, namespace string
+}
+
+func targetOf(runner *common.RunnerConfig) target {
+	k := &runner.Kubernetes
+	return target{k.Host, k.Context, k.CAFile, k.CertFile, k.KeyFile, k.BearerToken, k.GetNamespace()}
+}
+
+// New returns an Executor. It makes no call.
+func New(opts Options) *Executor {
+	e := &Executor{
+		opts: opts, readiness: newReadiness(opts.Clock), warnOnce: kube.WarnOnce(opts.Log),
+		earlyAttaches: rate.NewLimiter(earlyAttachRate, earlyAttachBurst),
+	}
+	e.runner.Store(opts.Runner)
+	e.watches.OnError = e.readiness.invalidate
+	e.zeroCounters()
+	return e
+}
+
+// Reconfigure applies to later jobs. If the token has changed, the records of running jobs are sealed anew.
+func (e *Executor) Reconfigure(runner *common.RunnerConfig) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	before := e.runner.Swap(runner)
+	e.readiness.invalidate()
+	if e.conn != nil && (targetOf(runner) != e.conn.target || runner.Token != before.Token) {
+		e.conn.replace()
+		e.conn.store.Refresh()
+	}
+}
+
+// Close follows the last job.
+func (e *Executor) Close() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, s := range e.stores {
+		s.Wait()
+	}
+	if e.conn != nil {
+		e.conn.replace()
+		e.watches.Release(e.conn.pods)
+		e.conn = nil
+	}
+}
+
+func (e *Executor) connect() (*connection, error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	old, runner := e.conn, e.runner.Load()
+	if old != nil && old.current.Err() == nil {
+		return old, nil
+	}
+	conn := &connection{target: targetOf(runner)}
+	if old != nil && old.target == conn.target {
+		conn.client, conn.store = old.client, old.store
+	} else {
+		client, err := e.opts.Connect(&runner.Kubernetes)
+		if err != nil {
+			return nil, err
+		}
+		conn.client, conn.store = client, store.New(store.Options{
+			Client: client, Namespace: conn.target.namespace, Runner: e.runner.Load,
+			SystemID: e.opts.SystemID, Process: e.opts.Process, Clock: e.opts.Clock, WarnOnce: e.warnOnce,
+		})
+		e.stores = append(e.stores, conn.store)
+	}
+	conn.current, conn.replace = context.WithCancel(context.Background())
+	conn.pods = e.watches.Acquire(conn.client, conn.target.namespace, runner.ShortToken())
+	if old != nil {
+		e.watches.Release(old.pods)
+	}
+	e.conn = conn
+	return conn, nil
+}
+
+// CheckReady returns why a job could not run now, or nil. It seldom makes a call.
+func (e *Executor) CheckReady(ctx context.Context) error {
+	conn, err := e.connect()
+	if err != nil {
+		return err
+	}
+	return e.readiness.check(ctx, conn.client, e.runner.Load())
+}
+
+// Work is a job that this manager owns, and has yet to run.
+type Work struct {
+	Assignment spec.Assignment
+	State      job.State
+
+	conn  *connection
+	claim *store.Claim
+}
+
+// Abandon gives up work that will not be run, and leaves its record to another manager.
+func (w *Work) Abandon() { w.claim.Close() }
+
+// Accept makes work of a job that GitLab has just handed out.
+func (e *Executor) Accept(a spec.Assignment) (*Work, error) {
+	conn, err := e.connect()
+	if err != nil {
+		return nil, err
+	}
+	return &Work{Assignment: a, State: job.State{Phase: job.Received}, conn: conn, claim: conn.store.NewClaim()}, nil
+}
+
+// Run runs a job to its end. It fills in the parts of deps that concern the cluster. placed is called,
+// perhaps more than once, when the job's pod has a node.
+func (e *Executor) Run(ctx context.Context, w *Work, deps job.Deps, placed func()) job.Result {
+	e.readiness.jobs.Add(1)
+	defer e.readiness.jobs.Add(-1)
+	deps.Claim, deps.OnReplace = w.claim, e.countReplacement
+	deps.Pods = &jobPods{executor: e, conn: w.conn, claim: w.claim, runner: deps.Runner, log: deps.Log, placed: placed}
+	return job.Run(ctx, deps, w.Assignment, w.State)
+}
+
+// Recover looks for jobs whose manager has gone, until ctx ends. It claims each and hands it to adopt, which
+// must not block and must have it run. synced is called when the jobs that were there at the start have been seen.
+func (e *Executor) Recover(ctx context.Context, adopt func(*Work), synced func()) {
+	synced = sync.OnceFunc(synced)
+	for ctx.Err() == nil {
+		conn, err := e.connect()
+		if err != nil {
+			// CheckReady reports what is wrong.
+			_ = backoff.Sleep(ctx, time.Second)
+			continue
+		}
+		scan, stop := context.WithCancel(ctx)
+		unhook := context.AfterFunc(conn.current, stop)
+		recovery.Run(scan, recovery.Options{
+			Client: conn.client, Store: conn.store, Pods: conn.pods, Runner: e.runner.Load, Log: e.opts.Log, WarnOnce: e.warnOnce,
+			CheckReady: e.CheckReady, JobIsLive: e.opts.JobIsLive, Synced: synced,
+			Adopt: func(record *store.Record, claim *store.Claim) {
+				e.count(e.opts.Metrics.takeovers)
+				adopt(&Work{Assignment: record.Assignment, State: record.State, conn: conn, claim: claim})
+			},
+		})
+		unhook()
+		stop()
+	}
+}

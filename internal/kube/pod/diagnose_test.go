@@ -1,0 +1,154 @@
+package pod
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/gitlabrunner/gitlab-runner/internal/jobpod"
+	"github.com/gitlabrunner/gitlab-runner/internal/spec"
+)
+
+// seenTerminating is how long each pod here has been seen to terminate, if it does.
+const seenTerminating = 2 * time.Minute
+
+type edit func(*snapshot)
+
+func testPod(edits ...edit) snapshot {
+	limit := corev1.ResourceRequirements{Limits: corev1.ResourceList{"memory": resource.MustParse("48Mi")}}
+	pod := snapshot{Pod: &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Name: "p"},
+		Spec: corev1.PodSpec{NodeName: "n", Containers: []corev1.Container{
+			{Name: "build", Image: "app:1", Resources: limit}, {Name: "helper", Image: "helper:1"}, {Name: "db", Image: "postgres:71"},
+		}},
+		Status: corev1.PodStatus{Phase: corev1.PodRunning},
+	}}
+	for _, edit := range edits {
+		edit(&pod)
+	}
+	return pod
+}
+
+func inState(name string, state corev1.ContainerState) edit {
+	return func(p *snapshot) {
+		p.Status.ContainerStatuses = append(p.Status.ContainerStatuses, corev1.ContainerStatus{Name: name, State: state})
+	}
+}
+
+func exited(name string, code int32, reason, message string) edit {
+	return inState(name, corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: code, Reason: reason, Message: message}})
+}
+
+func waiting(name, reason, message string) edit {
+	return inState(name, corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: reason, Message: message}})
+}
+
+func graceEnds(in time.Duration) edit {
+	return func(p *snapshot) {
+		p.DeletionTimestamp, p.DeletionGracePeriodSeconds = new(metav1.Now()), new(int64((seenTerminating + in).Seconds()))
+	}
+}
+
+func disrupted(reason string) edit {
+	return func(p *snapshot) {
+		p.Status.Conditions = []corev1.PodCondition{{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: reason, Message: "why"}}
+	}
+}
+
+func failedBy(reason, message string) edit {
+	return func(p *snapshot) {
+		p.Status.Phase, p.Status.Reason, p.Status.Message = corev1.PodFailed, reason, message
+	}
+}
+
+func gone(p *snapshot) { p.gone = true }
+
+func TestDiagnoseFindsNothing(t *testing.T) {
+	for name, pod := range map[string]snapshot{
+		"a running pod":             testPod(),
+		"within its grace period":   testPod(graceEnds(time.Minute), disrupted("EvictionByEvictionAPI")),
+		"a sidecar that restarts":   testPod(waiting("db", "CrashLoopBackOff", "")),
+		"only build has died":       testPod(exited("build", 137, "OOMKilled", "")),
+		"a dead service":            testPod(exited("db", 1, "Error", "")),
+		"a container being made":    testPod(waiting("build", "ContainerCreating", "")),
+		"the kubelet's rate limit":  testPod(waiting("build", "ErrImagePull", "pull QPS exceeded")),
+		"a runtime that is slow":    testPod(waiting("build", "CreateContainerError", "context deadline exceeded")),
+		"a Secret not yet in cache": testPod(waiting("db", "CreateContainerConfigError", "failed to sync secret cache")),
+	} {
+		t.Run(name, func(t *testing.T) {
+			committed := pod.DeletionTimestamp != nil || name == "a sidecar that restarts" || name == "only build has died"
+			assert.Nil(t, diagnose(pod, committed, seenTerminating))
+		})
+	}
+}
+
+func TestDiagnose(t *testing.T) {
+	const system, config = spec.SystemFailure, spec.ConfigurationError
+	for name, c := range map[string]struct {
+		pod       snapshot
+		fresh     bool
+		reason    spec.FailureReason
+		escapable bool
+		says      string
+	}{
+		"deleted":               {testPod(gone), false, system, true, "pod p was deleted"},
+		"preempted":             {testPod(gone, disrupted("PreemptionByScheduler")), false, system, true, "pod p was preempted (PreemptionByScheduler: why)"},
+		"evicted, grace over":   {testPod(graceEnds(0), disrupted("EvictionByEvictionAPI"), exited("build", 137, "Error", "")), false, system, true, "pod p was evicted"},
+		"terminating, no code":  {testPod(graceEnds(time.Minute)), true, system, true, "pod p was deleted"},
+		"on a dead node":        {testPod(graceEnds(-time.Minute)), false, system, true, "node n does not answer"},
+		"node short of memory":  {testPod(failedBy("Evicted", "The node was low on resource: memory.")), true, system, true, "evicted by node n: The node was low"},
+		"over its own disk":     {testPod(failedBy("Evicted", `Usage of EmptyDir volume "scripts" exceeds the limit "1Mi".`)), true, system, false, `"scripts" exceeds`},
+		"refused by a kubelet":  {testPod(failedBy("OutOfcpu", "no room")), true, system, true, "OutOfcpu: no room"},
+		"past its deadline":     {testPod(failedBy("DeadlineExceeded", "")), false, spec.ExecutionTimeout, false, "DeadlineExceeded"},
+		"node restarted":        {testPod(exited("build", 255, "Unknown", "")), true, system, true, "node n has lost"},
+		"OOM before user code":  {testPod(exited("build", 137, "OOMKilled", "")), true, system, false, `"build" ran out of memory (OOMKilled); its memory limit is 48Mi`},
+		"OOM with no limit":     {testPod(exited("helper", 137, "OOMKilled", "")), false, system, false, `"helper" ran out of memory (OOMKilled); it has no memory limit`},
+		"no shell, containerd":  {testPod(exited("build", 128, "StartError", `exec: "sh": executable file not found in $PATH`)), true, config, false, `"app:1" of container "build" does not have a shell`},
+		"no shell, CRI-O":       {testPod(waiting("helper", "CreateContainerError", "executable file `bash` not found")), true, config, false, "needs bash"},
+		"entrypoint gives up":   {testPod(exited("build", 3, "Error", "")), true, system, false, `"build" (app:1) has exited with code 3`},
+		"no such tag":           {testPod(waiting("db", "ErrImagePull", "manifest unknown")), true, config, false, `cannot pull image "postgres:71" for container "db"`},
+		"registry out of reach": {testPod(waiting("build", "ImagePullBackOff", "dial tcp: lookup r: no such host")), true, spec.DependencyFailure, false, "no such host"},
+		"another pull error":    {testPod(waiting("build", "ErrImagePull", "bad layer")), true, spec.ImagePullFailure, false, "bad layer"},
+		"root where none may":   {testPod(waiting("build", "CreateContainerConfigError", "will run as root")), true, config, false, "will run as root"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := diagnose(c.pod, !c.fresh, seenTerminating)
+			require.NotNil(t, f)
+			assert.Equal(t, c.reason, spec.AsFailure(f).Reason)
+			assert.Equal(t, c.escapable, f.Remedy == jobpod.NewPod)
+			assert.Contains(t, f.Error(), c.says)
+		})
+	}
+}
+
+func TestADeadBuildContainerGivesItsExitCode(t *testing.T) {
+	want := &spec.Failure{Reason: spec.SystemFailure, ExitCode: 137, Message: `container "build" ran out of memory (OOMKilled); its memory limit is 48Mi`}
+	assert.Equal(t, want, containerFault(testPod(exited("build", 137, "OOMKilled", "")).Pod, "build").Failure)
+}
+
+func TestAnImagesNameDoesNotDecideTheReason(t *testing.T) {
+	for name, c := range map[string]struct {
+		message string
+		want    spec.FailureReason
+	}{
+		"containerd, no such tag": {`rpc error: code = NotFound desc = failed to pull and unpack image "r.io/NAME:NAME": failed to resolve reference "r.io/NAME:NAME": r.io/NAME:NAME: not found`, spec.ConfigurationError},
+		"containerd, no login":    {`failed to authorize: unexpected status from GET request to https://r.io/token?scope=repository%3ANAME%3Apull: 403 Forbidden`, spec.ConfigurationError},
+		"CRI-O, no such tag":      {`initializing source docker://r.io/NAME:NAME: reading manifest NAME in r.io/NAME: manifest unknown`, spec.ConfigurationError},
+		"policy Never":            {`Container image "NAME" is not present with pull policy of Never`, spec.ConfigurationError},
+		"no route":                {`failed to do request: Head "https://r.io/v2/NAME/manifests/1": read tcp 10.0.0.1:1->10.0.0.2:443: i/o timeout`, spec.DependencyFailure},
+		"a bad certificate":       {`Head "https://r.io/v2/NAME/manifests/1": tls: failed to verify certificate`, spec.DependencyFailure},
+		"a bad layer":             {`Back-off pulling image "NAME": failed to extract layer of r.io/NAME`, spec.ImagePullFailure},
+	} {
+		t.Run(name, func(t *testing.T) {
+			for _, image := range []string{"app", "mtls-proxy", "tls", "timeout", "unreachable", "toomanyrequests", "denied", "unauthorized", "forbidden", "x509"} {
+				assert.Equal(t, c.want, pullReason(strings.ReplaceAll(c.message, "NAME", image)), image)
+			}
+		})
+	}
+}

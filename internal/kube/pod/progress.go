@@ -1,0 +1,194 @@
+package pod
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/gitlabrunner/gitlab-runner/internal/backoff"
+	"github.com/gitlabrunner/gitlab-runner/internal/jobpod"
+)
+
+// When the events of a pod that is slow to start are read.
+const (
+	mountCheckAfter  = 1500 * time.Millisecond
+	startCheckAfter  = 10 * time.Second
+	maxEventInterval = 20 * time.Second
+)
+
+// A start is cold if no node had room, not even in a pause pod's place.
+const (
+	warm = "warm"
+	cold = "cold"
+)
+
+// Startup is where a pod's start-up time went.
+type Startup struct {
+	// Kind is "warm" or "cold".
+	Kind                        string
+	Waiting, Pulling, Attaching time.Duration
+}
+
+// progress tells the job's log how the pod's start goes. It is safe for concurrent use.
+type progress struct {
+	log jobpod.Log
+
+	mu            sync.Mutex
+	began, placed time.Time
+	attaching     time.Duration
+	kind          string
+	inherited     bool
+	waitReason    string
+	logged        sets.Set[string]
+}
+
+func newProgress(log jobpod.Log) *progress {
+	return &progress{log: log, began: time.Now(), kind: warm, logged: sets.New[string]()}
+}
+
+func (p *progress) update(change func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	change()
+}
+
+func (p *progress) inherit() { p.update(func() { p.inherited = true }) }
+
+func (p *progress) place() { p.update(func() { p.placed, p.waitReason = time.Now(), "" }) }
+
+func (p *progress) attachTook(d time.Duration) {
+	p.update(func() { p.attaching, p.waitReason = d, "" })
+}
+
+func (p *progress) reason() (reason string) {
+	p.update(func() { reason = p.waitReason })
+	return reason
+}
+
+// waitFor logs the reason for a wait, if it is a new one.
+func (p *progress) waitFor(reason, kind string) {
+	p.update(func() {
+		if kind == cold {
+			p.kind = cold
+		}
+		if reason != p.waitReason {
+			p.log.Infof("Waiting: %s", reason)
+		}
+		p.waitReason = reason
+	})
+}
+
+// isFirst reports whether the job's log has yet to hear of the subject.
+func (p *progress) isFirst(subject string) (first bool) {
+	p.update(func() {
+		first = !p.logged.Has(subject)
+		p.logged.Insert(subject)
+	})
+	return first
+}
+
+// finish says in one line where the time went, and reports whether all of that was under this manager.
+func (p *progress) finish(node string) (s Startup, whole bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	s = Startup{Kind: p.kind, Waiting: p.placed.Sub(p.began), Pulling: time.Since(p.placed) - p.attaching, Attaching: p.attaching}
+	p.log.Infof("Pod ready on node %s after %.1fs, a %s start: %.1fs waiting for room, %.1fs pulling images and starting containers, %.1fs attaching",
+		node, time.Since(p.began).Seconds(), s.Kind, s.Waiting.Seconds(), s.Pulling.Seconds(), s.Attaching.Seconds())
+	return s, !p.inherited
+}
+
+// printEvents logs the events of one type, or with "" of all types, that are new.
+func (p *progress) printEvents(events []corev1.Event, eventType string) {
+	for _, event := range events {
+		text := event.Type + " " + detail(event.Reason, event.Message)
+		if cmp.Or(eventType, event.Type) == event.Type && p.isFirst(text) {
+			p.log.Infof("Pod event: %s", text)
+		}
+	}
+}
+
+// explainSlowStart logs why a pod with a node does not start, until ctx ends. Only events say that a volume
+// will not mount, and each look costs a call, so a pod that has no such volume is given longer.
+func (p *progress) explainSlowStart(ctx context.Context, api api, tracker *tracker) {
+	for pod, changed := tracker.current(); pod.Spec.NodeName == ""; pod, changed = tracker.current() {
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return
+		}
+	}
+	first := startCheckAfter
+	if api.opts.PrintEvents || slices.ContainsFunc(tracker.pod().Spec.Volumes, canFailToMount) {
+		first = mountCheckAfter
+	}
+	for waits := backoff.New(first, maxEventInterval); waits.Wait(ctx) == nil; {
+		events := api.events(ctx, tracker.pod())
+		if api.opts.PrintEvents {
+			p.printEvents(events, "")
+		}
+		if reason := startReason(tracker.pod(), events); reason != "" && ctx.Err() == nil {
+			p.waitFor(reason, warm)
+		}
+	}
+}
+
+func canFailToMount(v corev1.Volume) bool {
+	return v.EmptyDir == nil && !strings.HasPrefix(v.Name, "kube-api-access-")
+}
+
+// schedulersReason says why a pod has no node, and whether that makes its start cold.
+func schedulersReason(pod *corev1.Pod) (reason, kind string) {
+	scheduled := condition(pod, corev1.PodScheduled)
+	switch {
+	case scheduled.Status != corev1.ConditionFalse:
+		return "", warm
+	case pod.Status.NominatedNodeName != "":
+		return "the scheduler is making room on node " + pod.Status.NominatedNodeName, warm
+	}
+	return "the scheduler says: " + detail(scheduled.Reason, scheduled.Message), cold
+}
+
+// startReason picks the latest news from a pod's kubelet that explains a slow start.
+func startReason(pod *corev1.Pod, events []corev1.Event) string {
+	if isUp(pod) {
+		return ""
+	}
+	for _, event := range slices.Backward(events) {
+		if event.Reason == "Pulling" || event.Type == corev1.EventTypeWarning && event.Reason != "FailedScheduling" {
+			return detail(event.Reason, event.Message)
+		}
+	}
+	for _, status := range pod.Status.ContainerStatuses {
+		if waiting := status.State.Waiting; waiting != nil && waiting.Message != "" {
+			return detail(waiting.Reason, waiting.Message)
+		}
+	}
+	return ""
+}
+
+// standstill says where a pod stands for which the cluster has given no reason.
+func standstill(pod *corev1.Pod) string {
+	switch {
+	case pod.Spec.NodeName == "":
+		return fmt.Sprintf("scheduler %q has not looked at the pod", pod.Spec.SchedulerName)
+	case isUp(pod):
+		return "the containers run, but the runner's driver in them has not answered; an entrypoint must end by running its arguments"
+	}
+	return fmt.Sprintf("node %s has not started the containers", pod.Spec.NodeName)
+}
+
+func describeSize(requests corev1.ResourceList) string {
+	var parts []string
+	for _, name := range slices.Sorted(maps.Keys(requests)) {
+		parts = append(parts, fmt.Sprintf("%s %s", name, new(requests[name])))
+	}
+	return cmp.Or(strings.Join(parts, ", "), "no set amount of CPU or memory")
+}

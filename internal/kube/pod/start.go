@@ -1,0 +1,198 @@
+package pod
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
+	"github.com/gitlabrunner/gitlab-runner/internal/driver"
+	"github.com/gitlabrunner/gitlab-runner/internal/kube"
+)
+
+// NoWatch is what the runner's log says when pods may not be watched.
+const NoWatch = "The runner may not list and watch pods, so it polls each pod and notices faults later."
+
+// disruptionTaints mark a node that an autoscaler has already chosen to remove.
+var disruptionTaints = []string{"karpenter.sh/disrupted", "karpenter.sh/disruption", "ToBeDeletedByClusterAutoscaler"}
+
+func helperRuns(pod *corev1.Pod) bool { return statusOf(pod, driver.Helper).State.Running != nil }
+
+// isUp reports whether the kubelet has started every container.
+func isUp(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning && helperRuns(pod) }
+
+func hasPostStart(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Lifecycle != nil && c.Lifecycle.PostStart != nil })
+}
+
+// hasAllStarted reports whether a pod whose build container is ready has all its others too. Without
+// services or hooks that needs no word from the kubelet, which comes up to a second late.
+func hasAllStarted(pod *corev1.Pod) bool {
+	return isUp(pod) || len(pod.Spec.Containers) == 2 && !hasPostStart(pod)
+}
+
+// Attach implements job.Pod.
+func (p *Pod) Attach(ctx context.Context) error {
+	return p.whileAlive(ctx, func(ctx context.Context) error {
+		if err := p.awaitNode(ctx); err != nil {
+			return err
+		}
+		if p.stream == nil {
+			s := p.newStream()
+			if err := s.attach(ctx); err != nil {
+				return err
+			}
+			p.attached(s)
+		}
+		if err := p.annotate(ctx); err != nil {
+			return err
+		}
+		if err := p.checkNode(ctx); err != nil {
+			return err
+		}
+		if p.isReady() {
+			p.announce(ctx)
+		}
+		return nil
+	})
+}
+
+// AwaitReady implements job.Pod.
+func (p *Pod) AwaitReady(ctx context.Context) error {
+	if p.announced {
+		return nil
+	}
+	return p.whileAlive(ctx, func(ctx context.Context) error {
+		for ready := p.stream.link.Ready(); ; {
+			_, changed := p.monitor.tracker.current()
+			if p.isReady() {
+				p.announce(ctx)
+				return nil
+			}
+			select {
+			case <-ready:
+				ready = nil
+			case <-changed:
+			case <-ctx.Done():
+				return context.Cause(ctx)
+			}
+		}
+	})
+}
+
+func (p *Pod) isReady() bool {
+	select {
+	case <-p.stream.link.Ready():
+		return hasAllStarted(p.monitor.tracker.pod())
+	default:
+		return false
+	}
+}
+
+// whileAlive waits for a pod until it is lost, and meanwhile tells the job's log why it is slow.
+func (p *Pod) whileAlive(ctx context.Context, wait kube.Call) error {
+	var reporting sync.WaitGroup
+	defer reporting.Wait()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(p.alive, func() { cancel(context.Cause(p.alive)) })()
+	reporting.Go(func() { p.progress.explainSlowStart(ctx, p.api, p.monitor.tracker) })
+	err := wait(ctx)
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}
+
+func (p *Pod) awaitNode(ctx context.Context) error {
+	opts, tracker := p.api.opts, p.monitor.tracker
+	for {
+		pod, changed := tracker.current()
+		if tracker.watch.IsForbidden() {
+			opts.WarnOnce(NoWatch)
+		}
+		if pod.Spec.NodeName != "" {
+			p.progress.place()
+			opts.Observer.Placed()
+			return nil
+		}
+		if reason, kind := schedulersReason(pod.Pod); reason != "" {
+			opts.Owner.Publish(ctx)
+			p.progress.waitFor(reason, kind)
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// annotate puts the running annotations on.
+func (p *Pod) annotate(ctx context.Context) error {
+	opts := p.api.opts
+	if len(p.ref.Running) == 0 {
+		return nil
+	}
+	err := p.api.change(ctx, func(ctx context.Context) error { return Annotate(ctx, opts.Client, p.ref, p.ref.Running) })
+	switch {
+	case err == nil, ctx.Err() != nil:
+		return context.Cause(ctx)
+	case kube.IsDenied(err):
+		// The permission has gone since we asked. The next pod gets the annotations at its creation.
+		opts.Client.SetDenied(p.api.patchAccess())
+		if opts.Replaceable {
+			return lost("the runner may no longer patch pod %s to protect it", p.ref.Name)
+		}
+	}
+	opts.Log.Warnf("The job runs without running_pod_annotations: %v", err)
+	return nil
+}
+
+// checkNode makes sure that the running annotations did not come too late. An autoscaler that has tainted
+// the node does not read them again.
+func (p *Pod) checkNode(ctx context.Context) error {
+	opts, need := p.api.opts, cluster.Access{Verb: "get", Resource: "nodes"}
+	if !opts.Replaceable || opts.Client.WasDenied(need) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, quickCall)
+	defer cancel()
+	node, err := p.api.core().Nodes().Get(ctx, p.monitor.tracker.pod().Spec.NodeName, metav1.GetOptions{}) // RBAC: get nodes
+	if kube.IsDenied(err) {
+		opts.Client.SetDenied(need)
+		opts.WarnOnce(fmt.Sprintf("The runner may not %s, so it cannot keep a job from starting on a node that is being removed", need))
+	}
+	if err != nil {
+		return nil // The job is likelier to be safe than not.
+	}
+	if taint := find(node.Spec.Taints, func(t corev1.Taint) bool { return slices.Contains(disruptionTaints, t.Key) }); taint.Key != "" {
+		return lost("node %s is being removed (taint %s)", node.Name, taint.Key)
+	}
+	return nil
+}
+
+// announce says that the pod is ready. It then copies into the job's log what an honoured entrypoint prints,
+// and what services print if the job asks for that.
+func (p *Pod) announce(ctx context.Context) {
+	opts, pod := p.api.opts, p.monitor.tracker.pod()
+	p.announced = true
+	if opts.PrintEvents {
+		p.progress.printEvents(p.api.events(ctx, pod), "")
+	}
+	if startup, ours := p.progress.finish(pod.Spec.NodeName); ours {
+		opts.Observer.Started(startup)
+	}
+	if opts.Plan.HonorsEntrypoint {
+		p.api.streamLog(ctx, p.alive, &p.tasks, driver.Build, "")
+	}
+	if opts.ServiceLogs {
+		for _, name := range opts.Plan.ServiceContainers {
+			p.api.streamLog(ctx, p.alive, &p.tasks, name, "[service:"+name+"] ")
+		}
+	}
+}

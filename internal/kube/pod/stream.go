@@ -1,0 +1,199 @@
+package pod
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/utils/clock"
+
+	"github.com/gitlabrunner/gitlab-runner/internal/backoff"
+	"github.com/gitlabrunner/gitlab-runner/internal/driver"
+	"github.com/gitlabrunner/gitlab-runner/internal/spec"
+)
+
+const (
+	// dialTimeout ends a try that hangs, such as one to a kubelet that is not there.
+	dialTimeout = 30 * time.Second
+	firstRedial = 50 * time.Millisecond
+	// denialPatience outlasts the refusals of an API server that has just started.
+	denialPatience = 15 * time.Second
+	// maxUnreachable is how long a job waits for a pod that the API server shows but cannot exec into.
+	maxUnreachable = 5 * time.Minute
+	// quietOutage is how long a broken stream goes unmentioned.
+	quietOutage = 3 * time.Second
+)
+
+// A kubelet reports a running container up to a second late, while exec works at once. So we try to attach
+// after each of these waits, from when the pod got its node.
+var earlyAttachWaits = []time.Duration{450 * time.Millisecond, 200 * time.Millisecond, 250 * time.Millisecond}
+
+var errGone = errors.New("the pod is gone")
+
+// stream opens the link to a pod's driver, and decides for how long a broken one is tried again.
+type stream struct {
+	api      api
+	layout   driver.Layout
+	tracker  *tracker
+	progress *progress
+	alive    context.Context
+	link     *driver.Link
+
+	apiError atomic.Pointer[time.Time]
+
+	// The rest belongs to whoever is opening a session.
+	waits       *backoff.Backoff
+	lastTry     time.Time
+	unreachable time.Duration // how long the pod has failed to answer while the API server did
+	warned      bool
+}
+
+// attach opens the link to a pod that has a node.
+func (s *stream) attach(ctx context.Context) error {
+	opts, canRun, early := s.api.opts, helperRuns, earlyAttachWaits
+	if opts.HelperNeedsBuild || hasPostStart(s.tracker.pod()) {
+		// Only the kubelet knows when a hook is done, and an entrypoint's log cannot be read before its report.
+		canRun, early = isUp, nil
+	}
+	for {
+		var tryEarly <-chan time.Time
+		if len(early) > 0 {
+			tryEarly, early = time.After(early[0]), early[1:]
+		}
+		for due := false; !due; {
+			pod, changed := s.tracker.current()
+			if canRun(pod.Pod) {
+				return s.attachReported(ctx)
+			}
+			select {
+			case <-tryEarly:
+				due = true
+			case <-changed:
+			case <-ctx.Done():
+				return context.Cause(ctx)
+			}
+		}
+		if opts.EarlyAttaches.Allow() && s.dial(ctx) == nil {
+			return nil
+		}
+	}
+}
+
+// attachReported opens the link to a pod whose helper the kubelet has reported running.
+func (s *stream) attachReported(ctx context.Context) error {
+	began, waits := time.Now(), backoff.New(firstRedial, s.api.opts.Config.GetRetryBackoffMax())
+	for {
+		err := s.dial(ctx)
+		switch {
+		case err == nil, ctx.Err() != nil:
+			return err
+		case isExecDenial(err) && time.Since(began) > denialPatience:
+			s.api.opts.Watches.OnError()
+			return spec.Fail(spec.SystemFailure, "cannot attach to pod %s: %v", s.api.name, err)
+		case time.Since(began) > quietOutage && !errors.Is(err, context.DeadlineExceeded):
+			s.progress.waitFor("the pod runs, but cannot be attached to yet: "+err.Error(), warm)
+		}
+		if err := waits.Wait(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// rejoin opens the link to a pod that has had an owner, whose log may be worth reading even if it is lost.
+// Unless it must succeed, it tries once.
+func (s *stream) rejoin(ctx context.Context, must bool) error {
+	for began := time.Now(); ; {
+		err := s.dial(ctx)
+		if err == nil || !must {
+			s.onReconnect()
+			return nil
+		}
+		if err := s.onDisconnect(ctx, err, time.Since(began)); err != nil {
+			return err
+		}
+	}
+}
+
+func (s *stream) dial(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	opts, began := s.api.opts, time.Now()
+	link, err := driver.Dial(ctx, driver.Config{
+		Exec: opts.Client.Exec(s.api.namespace, s.api.name), Layout: s.layout, Clock: clock.RealClock{},
+		Nonce: string(s.tracker.pod().UID), Epoch: opts.Owner.Epoch(), HelperOnly: !opts.HelperNeedsBuild, OutputLimit: opts.OutputLimit,
+		CheckOwner: s.api.fenced(func(context.Context) error { return nil }), Verify: s.api.fenced(s.verify),
+		OnDisconnect: s.onDisconnect, OnReconnect: s.onReconnect,
+	})
+	if err == nil {
+		s.link = link
+		s.progress.attachTook(time.Since(began))
+	}
+	return err
+}
+
+// verify shows that a session leads to our pod: if the name has our UID now, it has had it all along.
+func (s *stream) verify(ctx context.Context) error {
+	if err := s.tracker.refresh(ctx); err != nil {
+		return err
+	}
+	if pod, _ := s.tracker.current(); pod.gone {
+		return errGone
+	}
+	return nil
+}
+
+// onDisconnect decides whether the stream is worth another try, and waits for it.
+func (s *stream) onDisconnect(ctx context.Context, cause error, since time.Duration) error {
+	now := time.Now()
+	if s.waits == nil || now.Sub(s.lastTry) > 2*dialTimeout {
+		// The waits keep growing while a job breaks each new stream at once.
+		s.waits = backoff.New(firstRedial, s.api.opts.Config.GetRetryBackoffMax())
+	}
+	switch {
+	case since < time.Second:
+		s.unreachable = 0
+	case s.tracker.refresh(ctx) != nil: // The watch may be behind, and the pod gone.
+		s.unreachable = 0
+		s.apiError.Store(new(s.api.opts.Owner.Now()))
+	default:
+		// The time for which this process was frozen does not count.
+		s.unreachable += min(now.Sub(s.lastTry), since, 2*dialTimeout)
+	}
+	s.lastTry = now
+
+	patience := maxUnreachable
+	if isExecDenial(cause) {
+		patience = denialPatience
+	}
+	switch {
+	case s.alive.Err() != nil:
+		return context.Cause(s.alive)
+	case s.unreachable > patience:
+		return lost("pod %s on node %s has been out of reach for %s: %v", s.api.name, s.tracker.pod().Spec.NodeName, since.Round(time.Second), cause)
+	case since > quietOutage && !s.warned:
+		s.warned = true
+		s.api.opts.Log.Warnf("The connection to the pod is broken (%v). The job goes on, and its log will follow.", cause)
+	}
+	return s.waits.Wait(ctx)
+}
+
+func (s *stream) onReconnect() {
+	if s.warned {
+		s.warned = false
+		s.api.opts.Log.Infof("The connection to the pod is back.")
+	}
+}
+
+func (s *stream) lastAPIError() time.Time {
+	if at := s.apiError.Load(); at != nil {
+		return *at
+	}
+	return time.Time{}
+}
+
+// isExecDenial reads the text, because a refused upgrade loses the error's type.
+func isExecDenial(err error) bool {
+	return apierrors.IsForbidden(err) || containsAny(err.Error(), `resource "pods/exec"`, "denied the request")
+}
