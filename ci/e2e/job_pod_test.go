@@ -95,7 +95,7 @@ pod_spec = [
 		"node_selector_overwrite_allowed":             variable("KUBERNETES_NODE_SELECTOR_1", "pool=production"),
 		"node_tolerations_overwrite_allowed":          variable("KUBERNETES_NODE_TOLERATIONS_1", ""),
 		"memory_limit_overwrite_max_allowed of 256Mi": variable("KUBERNETES_MEMORY_LIMIT", "0"),
-		"holds a masked value":                        variable("KUBERNETES_POD_ANNOTATIONS_1", "token=$CI_JOB_TOKEN"),
+		"holds a masked value":                        variable("KUBERNETES_POD_ANNOTATIONS_1", "$CI_JOB_TOKEN=token"),
 		"allowed_images":                              {Image: harness.GitImage},
 		"allowed_services":                            {Services: []gitlab.M{{"name": harness.GitImage}}},
 		"allowed_pull_policies":                       {Payload: gitlab.M{"image": gitlab.M{"name": harness.BashImage, "pull_policy": []string{"never"}}}},

@@ -29,7 +29,10 @@ func TestServices(t *testing.T) {
 	dind := w.Image("dind", images.Spec{Files: map[string]string{"/dockerd": dindEntrypoint}, Entrypoint: []string{"/dockerd"}})
 	w.Start(harness.Config{Kubernetes: `
 service_container_security_context.privileged = true
-volumes.empty_dir = [{name = "docker-certs", mount_path = "/certs/client", medium = "Memory"}]
+volumes.empty_dir = [
+  {name = "docker-certs", mount_path = "/certs/client", medium = "Memory"},
+  {name = "by-password", mount_path = "/data", sub_path = "of/$DB_PASSWORD"},
+]
 [[runners.kubernetes.services]]
 name = "` + harness.BusyboxImage + `"
 alias = "always-there"
@@ -50,11 +53,15 @@ command = ["httpd", "-f", "-p", "$(PORT)", "-h", "/etc"]`})
 				"command":   []string{`env >/tmp/env; ls / >/tmp/root; echo "db starts with $PASSWORD"; exec httpd -f -p 5432 -h /tmp`},
 				"variables": []gitlab.M{{"key": "PASSWORD", "value": "$DB_PASSWORD"}, {"key": "HEALTHCHECK_TCP_PORT", "value": "5432"}},
 			},
+			{"name": harness.BusyboxImage, "alias": "dying", "entrypoint": []string{"sh", "-c"}, "command": []string{
+				`echo "refused: $(echo ` + password + ` | tr a-z A-Z) ` + password + `"; exit 3`,
+			}},
 			{"name": harness.BashImage, "alias": "ide", "command": []string{"sh"}, "ports": []gitlab.M{{"number": 3000}}},
 		},
 		Script: []string{
 			`echo "ping: $(wget -qO- http://docker:2376/ping)"`,
 			"cat /certs/client/cert.pem",
+			`grep -q "/of/$DB_PASSWORD /data " /proc/self/mountinfo`,
 			"wget -qO- http://always-there:8081/passwd | grep -q root",
 			"wget -qO- http://e2e.invalid-bash:5432/root >root && grep -qx builds root",
 			`test -z "$(grep -E '^(scripts|logs)-' root)"`,
@@ -65,7 +72,10 @@ command = ["httpd", "-f", "-p", "$(PORT)", "-h", "/etc"]`})
 		Hold: []string{"up"},
 	})
 
-	pod := w.Reach(job, "up")
+	w.Reach(job, "up")
+	w.AwaitLog(job, "has exited with code 3")
+	w.AwaitLog(job, "refused: THE-DATABASE-PASSWORD [MASKED]")
+	pod := w.PodOf(job)
 	assert.NotContains(t, pod.String(), password)
 	assert.NotContains(t, pod.String(), job.Token)
 	services, err := w.Core.Services(w.Namespace).List(w.Ctx, metav1.ListOptions{})

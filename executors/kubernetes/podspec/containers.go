@@ -20,6 +20,7 @@ func (b *builder) containers(services []service, helperImage string, mounts []co
 	}
 	for i := range list {
 		list[i].VolumeMounts = append(list[i].VolumeMounts, mounts...)
+		b.hideSubPaths(&list[i])
 		list[i].Lifecycle = lifecycle(b.k.ContainerLifecycle)
 	}
 	return list
@@ -41,7 +42,7 @@ func (b *builder) buildContainer(shared []entry) corev1.Container {
 		SecurityContext: b.securityContextAs(driver.Build, b.job.Image, b.k.BuildContainerSecurityContext),
 		VolumeMounts:    []corev1.VolumeMount{{Name: scriptsVolume, MountPath: b.plan.Layout.Shared}},
 	}
-	c.Command, c.Args = b.start(b.plan.Layout.BuildCommand(), b.job.Image.Entrypoint)
+	b.start(&c, b.plan.Layout.BuildCommand(), b.job.Image.Entrypoint)
 	return c
 }
 
@@ -57,7 +58,7 @@ func (b *builder) helperContainer(image string) corev1.Container {
 			{Name: logsVolume, MountPath: b.plan.Layout.Private},
 		},
 	}
-	c.Command, c.Args = b.start(b.plan.Layout.HelperCommand(b.job.Runner.OutputLimitBytes()), nil)
+	b.start(&c, b.plan.Layout.HelperCommand(b.job.Runner.OutputLimitBytes()), nil)
 	if b.job.Flag(featureflags.DisableUmaskForKubernetesExecutor) {
 		c.Env = []corev1.EnvVar{{Name: "RUNNER_BUILD_OWNER_FILE", Value: literal(b.plan.Layout.Shared + "/build-owner")}}
 	}

@@ -5,6 +5,9 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 var (
@@ -14,17 +17,26 @@ var (
 	readsName      = regexp.MustCompile(`\$\{?0`)
 )
 
-// start says how a container gets to run the driver: at once, or as the arguments of an entrypoint.
+// start sets how c gets to run the driver: at once, or as the arguments of an entrypoint.
 // The job's entrypoint replaces the image's, and [""] stands for none.
-func (b *builder) start(argv, entrypoint []string) (command, args []string) {
+func (b *builder) start(c *corev1.Container, argv, entrypoint []string) {
 	if !b.plan.HonorsEntrypoint || isCleared(entrypoint) {
-		return each(argv, literal), nil
+		c.Command = each(argv, literal)
+		return
 	}
-	command, args = through(entrypoint, argv)
+	command, args := through(entrypoint, argv)
 	if len(command) == 0 && len(entrypoint) > 0 {
 		b.warn("Ignoring image:entrypoint: its script does not run its arguments, so the job could not start")
 	}
-	return each(command, literal), each(args, literal)
+	// Only the entrypoint's words are the job's. The driver's text stays, whatever a masked value shares with it.
+	own := sets.New(entrypoint...)
+	encode := func(word string) string {
+		if own.Has(word) {
+			return b.throughSecret(c, word, literal)
+		}
+		return literal(word)
+	}
+	c.Command, c.Args = each(command, encode), each(args, encode)
 }
 
 // through returns what makes entrypoint run argv. A shell does not simply run its arguments, and

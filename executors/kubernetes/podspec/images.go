@@ -58,7 +58,8 @@ func (b *builder) checkAllowed(image, setting string, patterns []string) {
 	}
 	isDefault := image == b.k.Image && !strings.Contains(image, "$")
 	if len(patterns) > 0 && !isDefault && !slices.ContainsFunc(patterns, matches) {
-		b.fail(spec.SystemFailure, "disallowed image %.200q: it is not on this runner's %s (%s)", image, setting, strings.Join(patterns, ", "))
+		b.fail(spec.SystemFailure, "disallowed image %.200q: it is not on this runner's %s (%s)",
+			b.vars.masks.redact(image), setting, strings.Join(patterns, ", "))
 	}
 }
 
@@ -68,7 +69,8 @@ func (b *builder) pullPolicy(container, image string, asked []string) corev1.Pul
 	wanted := firstList(asked, b.k.PullPolicy, b.k.AllowedPullPolicies)
 	policies := permitted(wanted, allowed)
 	if len(wanted) > 0 && len(policies) == 0 {
-		b.refuse("pull_policy %.50q of container %s is not one of this runner's allowed_pull_policies %q", wanted, container, allowed)
+		b.refuse("pull_policy %.50q of container %s is not one of this runner's allowed_pull_policies %q",
+			each(wanted, b.vars.masks.redact), container, allowed)
 	}
 	return b.attempt(container, policies)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"os"
 	"strconv"
 	"strings"
 
@@ -64,7 +65,7 @@ func withSuffix(name, suffix string) string {
 func cut(text string, length int) string { return text[:min(len(text), length)] }
 
 func (b *builder) labels() map[string]string {
-	job := b.job
+	job, redact := b.job, b.vars.masks.redact
 	labels := map[string]string{
 		"pod":           b.baseName(),
 		LabelPod:        b.baseName(),
@@ -73,10 +74,10 @@ func (b *builder) labels() map[string]string {
 
 		"manager.runner.gitlab.com/name":              job.Runner.Name,
 		"project.runner.gitlab.com/id":                strconv.FormatInt(job.Info.ProjectID, 10),
-		"project.runner.gitlab.com/name":              job.Info.ProjectName,
-		"project.runner.gitlab.com/namespace":         job.Variables.Get("CI_PROJECT_NAMESPACE"),
-		"project.runner.gitlab.com/namespace-id":      job.Variables.Get("CI_PROJECT_NAMESPACE_ID"),
-		"project.runner.gitlab.com/root-namespace":    job.Variables.Get("CI_PROJECT_ROOT_NAMESPACE"),
+		"project.runner.gitlab.com/name":              redact(job.Info.ProjectName),
+		"project.runner.gitlab.com/namespace":         redact(job.Variables.Get("CI_PROJECT_NAMESPACE")),
+		"project.runner.gitlab.com/namespace-id":      redact(job.Variables.Get("CI_PROJECT_NAMESPACE_ID")),
+		"project.runner.gitlab.com/root-namespace":    redact(job.Variables.Get("CI_PROJECT_ROOT_NAMESPACE")),
 		"project.runner.gitlab.com/root-namespace-id": strconv.FormatInt(job.Info.RootNamespaceID, 10),
 	}
 	maps.Copy(labels, b.configured(b.k.PodLabels, IsReserved))
@@ -88,16 +89,16 @@ func (b *builder) labels() map[string]string {
 }
 
 func (b *builder) annotations() map[string]string {
-	job := b.job
+	job, redact := b.job, b.vars.masks.redact
 	annotations := map[string]string{
 		AnnotationJobID:      strconv.FormatInt(job.ID, 10),
 		AnnotationJobTimeout: job.Timeout().String(),
 
-		"job.runner.gitlab.com/name":       job.Info.Name,
-		"job.runner.gitlab.com/url":        b.job.JobURL(),
-		"job.runner.gitlab.com/sha":        job.Git.SHA,
-		"job.runner.gitlab.com/before_sha": job.Git.BeforeSHA,
-		"job.runner.gitlab.com/ref":        job.Git.Ref,
+		"job.runner.gitlab.com/name":       redact(job.Info.Name),
+		"job.runner.gitlab.com/url":        redact(job.JobURL()),
+		"job.runner.gitlab.com/sha":        redact(job.Git.SHA),
+		"job.runner.gitlab.com/before_sha": redact(job.Git.BeforeSHA),
+		"job.runner.gitlab.com/ref":        redact(job.Git.Ref),
 		"project.runner.gitlab.com/id":     strconv.FormatInt(job.Info.ProjectID, 10),
 	}
 	maps.Copy(annotations, b.configured(b.k.PodAnnotations, isReadBack))
@@ -118,12 +119,14 @@ func (b *builder) runningAnnotations() map[string]string {
 	return nil
 }
 
-// configured expands the operator's values against the payload's variables.
+// configured expands the operator's values against the payload's variables. Only what a variable brings in is
+// redacted: a job must not be able to change the operator's own text by masking it.
 func (b *builder) configured(table map[string]string, drop func(key string) bool) map[string]string {
+	lookup := func(name string) string { return b.vars.masks.redact(b.job.Variables.Expand("${" + name + "}")) }
 	out := make(map[string]string, len(table))
 	for key, value := range table {
 		if !drop(key) {
-			out[key] = b.job.Variables.Expand(value)
+			out[key] = os.Expand(value, lookup)
 		}
 	}
 	return out

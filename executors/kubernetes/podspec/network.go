@@ -58,17 +58,28 @@ func (b *builder) hostnames(s service) []string {
 	})
 	for _, alias := range s.Aliases() {
 		if len(validation.IsDNS1123Subdomain(alias)) > 0 {
-			b.fail(spec.SystemFailure, "the alias %.200q of service %s is not a valid host name: use lower-case letters, digits, '-' and '.'", alias, s.Name)
+			b.fail(spec.SystemFailure, "the alias %.200q of service %s is not a valid host name: use lower-case letters, digits, '-' and '.'",
+				b.vars.masks.redactPart(alias, s.Alias), b.vars.masks.redact(s.Name))
+			return nil
 		}
 		names = append(names, alias)
 	}
 	return names
 }
 
+// namingAliases lists the aliases after which an image's container and Services may be named. Without
+// ports an alias is a host name, which the pod has to show. With ports it need not show, so a masked one does not.
+func (b *builder) namingAliases(image spec.Image) []string {
+	if len(image.Ports) > 0 && b.vars.masks.foundIn(image.Alias) {
+		return nil
+	}
+	return image.Aliases()
+}
+
 func (b *builder) containerPorts(image spec.Image) []corev1.ContainerPort {
 	return each(image.Ports, func(port spec.Port) corev1.ContainerPort {
 		if port.Number < 1 || port.Number > math.MaxUint16 {
-			b.refuse("%s declares the port %d, which is not a port number", image.Name, port.Number)
+			b.refuse("%s declares the port %d, which is not a port number", b.vars.masks.redact(image.Name), port.Number)
 			return corev1.ContainerPort{}
 		}
 		return corev1.ContainerPort{ContainerPort: int32(port.Number)}
@@ -83,7 +94,7 @@ func (b *builder) portServices(services []service) []*corev1.Service {
 		if len(image.Ports) == 0 {
 			return
 		}
-		aliases := image.Aliases()
+		aliases := b.namingAliases(image)
 		if len(aliases) == 0 {
 			aliases = []string{fallback}
 		}

@@ -49,7 +49,7 @@ func (b *builder) nameOverwrite(setting, guard string, validate func(string) []s
 	if !b.valid(variable, validate(variable.Value)) {
 		return ""
 	}
-	b.note("%s sets %s to %q", variable.Key, setting, variable.Value)
+	b.note("%s sets %s to %q", variable.Key, setting, b.shown(variable))
 	return variable.Value
 }
 
@@ -64,21 +64,33 @@ func (b *builder) tableOverwrites(setting, guard string) spec.Variables {
 		if !strings.HasPrefix(variable.Key, prefix) || !b.passes(variable, setting, pattern) {
 			continue
 		}
-		if b.vars.holdsMasked(variable.Value) {
-			b.refuse("%s holds a masked value, which %s would show to all who can read the pod", variable.Key, setting)
-			continue
-		}
-		b.note("%s adds %.200q to %s", variable.Key, variable.Value, setting)
+		b.note("%s adds %.200q to %s", variable.Key, b.shown(variable), setting)
 		passed = append(passed, variable)
 	}
 	return passed
 }
 
-// metadataOverwrites returns the labels or annotations that the job adds.
+// placementOverwrites is tableOverwrites for a setting whose values the scheduler matches, so that no
+// part of them can be replaced.
+func (b *builder) placementOverwrites(setting, guard string) spec.Variables {
+	passed := b.tableOverwrites(setting, guard)
+	for _, variable := range passed {
+		if b.vars.masks.foundIn(variable.Value) {
+			b.refuse("%s holds a masked value, which %s would show to all who can read the pod", variable.Key, setting)
+		}
+	}
+	return passed
+}
+
+// metadataOverwrites returns the labels or annotations that the job adds, without the masked parts of their values.
 func (b *builder) metadataOverwrites(setting, guard string) map[string]string {
 	table := map[string]string{}
 	for _, variable := range b.tableOverwrites(setting, guard) {
-		key, value := b.pair(variable)
+		key, _ := b.pair(variable)
+		shownKey, value, _ := strings.Cut(b.shown(variable), "=")
+		if shownKey != key {
+			b.refuse("%s holds a masked value in its key, which %s would show to all who can read the pod", variable.Key, setting)
+		}
 		if IsReserved(key) {
 			b.warn("Ignoring %s: keys in %s belong to the runner", variable.Key, reservedDomain)
 			continue
@@ -88,11 +100,14 @@ func (b *builder) metadataOverwrites(setting, guard string) map[string]string {
 	return table
 }
 
+// shown is a variable's value as a message or the pod's metadata may have it.
+func (b *builder) shown(variable spec.Variable) string { return b.vars.masks.redact(variable.Value) }
+
 // pair splits an overwrite of the form key=value.
 func (b *builder) pair(variable spec.Variable) (key, value string) {
 	key, value, ok := strings.Cut(variable.Value, "=")
 	if !ok {
-		b.refuse("%s is %.200q, but must have the form key=value", variable.Key, variable.Value)
+		b.refuse("%s is %.200q, but must have the form key=value", variable.Key, b.shown(variable))
 	}
 	b.valid(variable, validation.IsQualifiedName(strings.ToLower(key)))
 	return key, value
@@ -111,13 +126,13 @@ func (b *builder) passes(variable spec.Variable, setting string, guard *regexp.R
 	if guard != nil && guard.MatchString(variable.Value) {
 		return true
 	}
-	b.refuse("%s is %.200q, which does not match this runner's %s_overwrite_allowed, %q", variable.Key, variable.Value, setting, guard)
+	b.refuse("%s is %.200q, which does not match this runner's %s_overwrite_allowed, %q", variable.Key, b.shown(variable), setting, guard)
 	return false
 }
 
 func (b *builder) valid(variable spec.Variable, faults []string) bool {
 	if len(faults) > 0 {
-		b.refuse("%s is %.200q, which Kubernetes does not take: %s", variable.Key, variable.Value, faults[0])
+		b.refuse("%s is %.200q, which Kubernetes does not take: %s", variable.Key, b.shown(variable), faults[0])
 	}
 	return len(faults) == 0
 }

@@ -80,8 +80,8 @@ node_selector_overwrite_allowed = ".*"`
 		"KUBERNETES_POD_LABELS_1==red":                        "Kubernetes does not take",
 		"KUBERNETES_NODE_SELECTOR_1=kubernetes.io/arch=a/b:c": "Kubernetes does not take",
 		"KUBERNETES_NODE_SELECTOR_1=kubernetes.io/os=windows": "does not support Windows",
-		"KUBERNETES_POD_ANNOTATIONS_1=a=$SECRET":              "masked",
-		"KUBERNETES_POD_LABELS_1=a=" + testToken:              "masked",
+		"KUBERNETES_POD_ANNOTATIONS_1=$SECRET=a":              "masked",
+		"KUBERNETES_NODE_SELECTOR_1=a=" + testToken:           "masked",
 	} {
 		t.Run(variable, func(t *testing.T) {
 			_, err := tryPlan(t, open, public(variable), with(spec.Variable{Key: "SECRET", Value: "hunter2hunter2", Masked: true}))

@@ -133,9 +133,15 @@ func unlessEmpty[T any](value *T) *T {
 // standIn is there for patches that change init-permissions or add to the list of init containers. It
 // stays only if one of them gives it something to run.
 func (b *builder) standIn(helper corev1.Container) corev1.Container {
+	var carriers []corev1.EnvVar // The helper's mounts may refer to them.
+	for _, variable := range helper.Env {
+		if strings.HasPrefix(variable.Name, carrierPrefix) {
+			carriers = append(carriers, variable)
+		}
+	}
 	return corev1.Container{
 		Name: initPermissions, Image: helper.Image, ImagePullPolicy: helper.ImagePullPolicy,
-		Resources: helper.Resources, VolumeMounts: helper.VolumeMounts,
+		Resources: helper.Resources, VolumeMounts: helper.VolumeMounts, Env: carriers,
 		SecurityContext: b.securityContext(b.k.InitPermissionsContainerSecurityContext),
 	}
 }

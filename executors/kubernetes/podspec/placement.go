@@ -15,7 +15,7 @@ import (
 func (b *builder) nodeSelector() map[string]string {
 	selector := map[string]string{}
 	maps.Copy(selector, b.k.NodeSelector)
-	for _, variable := range b.tableOverwrites("node_selector", b.k.NodeSelectorOverwriteAllowed) {
+	for _, variable := range b.placementOverwrites("node_selector", b.k.NodeSelectorOverwriteAllowed) {
 		key, value := b.pair(variable)
 		b.valid(variable, validation.IsValidLabelValue(value))
 		selector[key] = value
@@ -32,7 +32,7 @@ func (b *builder) nodeSelector() map[string]string {
 func (b *builder) tolerations() []corev1.Toleration {
 	effects := map[string]string{}
 	maps.Copy(effects, b.k.NodeTolerations)
-	for _, variable := range b.tableOverwrites("node_tolerations", b.k.NodeTolerationsOverwriteAllowed) {
+	for _, variable := range b.placementOverwrites("node_tolerations", b.k.NodeTolerationsOverwriteAllowed) {
 		taint, effect, _ := strings.Cut(variable.Value, ":")
 		effects[taint] = effect
 	}

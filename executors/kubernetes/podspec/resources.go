@@ -114,18 +114,19 @@ func (b *builder) quantity(setting string, a amount, own spec.Variables) (resour
 
 func (b *builder) quantityOverwrite(key, asked, setting, most string) resource.Quantity {
 	quantity, ok := common.ParseQuantity(asked)
+	shown := b.vars.masks.redact(asked)
 	if !ok {
-		b.refuse(`%s is %.200q, which is not a quantity such as "2", "500m" or "1Gi"`, key, asked)
+		b.refuse(`%s is %.200q, which is not a quantity such as "2", "500m" or "1Gi"`, key, shown)
 		return resource.Quantity{}
 	}
 	guard := setting + "_overwrite_max_allowed"
 	switch {
 	case quantity.Cmp(b.configuredQuantity(guard, most)) > 0:
-		b.refuse("%s is %s, which is more than this runner's %s of %s", key, asked, guard, most)
+		b.refuse("%s is %s, which is more than this runner's %s of %s", key, shown, guard, most)
 	case quantity.IsZero() && strings.HasSuffix(setting, "_limit"):
-		b.refuse("%s is %s, which means no limit and so is more than this runner's %s of %s", key, asked, guard, most)
+		b.refuse("%s is %s, which means no limit and so is more than this runner's %s of %s", key, shown, guard, most)
 	}
-	b.note("%s sets %s to %s", key, setting, asked)
+	b.note("%s sets %s to %s", key, setting, shown)
 	return quantity
 }
 

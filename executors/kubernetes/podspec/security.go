@@ -47,29 +47,32 @@ func (b *builder) securityContext(c common.KubernetesContainerSecurityContext) *
 // securityContextAs adds the user and group that the job asks for, where the operator has set none.
 func (b *builder) securityContextAs(container string, image spec.Image, c common.KubernetesContainerSecurityContext) *corev1.SecurityContext {
 	out, pod := b.securityContext(c), b.k.PodSecurityContext
-	user, group, _ := strings.Cut(b.vars.expand(string(image.Options["kubernetes"]["user"])), ":")
-	out.RunAsUser = b.runAs(container, "user", user, cmp.Or(c.RunAsUser, pod.RunAsUser), b.k.AllowedUsers)
-	out.RunAsGroup = b.runAs(container, "group", group, cmp.Or(c.RunAsGroup, pod.RunAsGroup), b.k.AllowedGroups)
+	option := b.vars.expand(string(image.Options["kubernetes"]["user"]))
+	user, group, _ := strings.Cut(option, ":")
+	out.RunAsUser = b.runAs(container, "user", user, option, cmp.Or(c.RunAsUser, pod.RunAsUser), b.k.AllowedUsers)
+	out.RunAsGroup = b.runAs(container, "group", group, option, cmp.Or(c.RunAsGroup, pod.RunAsGroup), b.k.AllowedGroups)
 	return out
 }
 
-// runAs picks a user or group ID. With no allow list a job may have any but 0.
-func (b *builder) runAs(container, kind, asked string, configured *int64, allowed []string) *int64 {
+// runAs picks a user or group ID, of which asked is the job's wish, cut from option.
+// With no allow list a job may have any but 0.
+func (b *builder) runAs(container, kind, asked, option string, configured *int64, allowed []string) *int64 {
 	if asked == "" {
 		return configured
 	}
 	id, ok := parseID(asked)
+	shown := b.vars.masks.redactPart(asked, option)
 	listed := slices.ContainsFunc(allowed, func(text string) bool {
 		other, ok := parseID(text)
 		return ok && other == id
 	})
 	switch {
 	case configured != nil:
-		b.warn("Ignoring %s %.200q for container %s: this runner sets run_as_%s to %d", kind, asked, container, kind, *configured)
+		b.warn("Ignoring %s %.200q for container %s: this runner sets run_as_%s to %d", kind, shown, container, kind, *configured)
 	case !ok:
-		b.warn("Ignoring %s %.200q for container %s: it is not a numeric ID", kind, asked, container)
+		b.warn("Ignoring %s %.200q for container %s: it is not a numeric ID", kind, shown, container)
 	case !listed && (id == 0 || len(allowed) > 0):
-		b.warn("Ignoring %s %d for container %s: it is not on this runner's allowed_%ss", kind, id, container, kind)
+		b.warn("Ignoring %s %.200s for container %s: it is not on this runner's allowed_%ss", kind, shown, container, kind)
 	default:
 		return &id
 	}

@@ -46,7 +46,7 @@ func (b *builder) services(sidecars sets.Set[string]) []service {
 		if !trusted {
 			b.checkAllowed(image.Name, "allowed_services", b.k.AllowedServices)
 		}
-		list = append(list, service{image, claimName(image.Aliases(), taken)})
+		list = append(list, service{image, claimName(b.namingAliases(image), taken)})
 	}
 	for _, s := range b.k.Services {
 		add(configuredService(s), true)
@@ -86,25 +86,25 @@ func (b *builder) serviceContainer(s service, shared []entry) corev1.Container {
 	b.plan.ServiceContainers = append(b.plan.ServiceContainers, s.container)
 	b.addHealthPort(s, spec.Variables(settings).Get("HEALTHCHECK_TCP_PORT"))
 
-	// The command goes in as written: pipelines use the kubelet's $(NAME) in it.
 	command, args := s.Entrypoint, s.Command
 	if isCleared(command) {
 		command, args = args, nil
 	}
-	return corev1.Container{
+	// TerminationMessagePolicy stays at its default. The other one copies the last lines of a dying service,
+	// unmasked, into the pod's status.
+	c := corev1.Container{
 		Name:            s.container,
 		Image:           s.Name,
 		ImagePullPolicy: b.pullPolicy(s.container, s.Name, s.PullPolicies),
-		Command:         command,
-		Args:            args,
 		Env:             b.env(shared, own),
 		Ports:           b.containerPorts(s.Image),
 		Resources:       b.resources(serviceSizing(b.k), settings),
 		SecurityContext: b.securityContextAs(s.container, s.Image, b.k.ServiceContainerSecurityContext),
 		// An image whose command is a shell stays up only while its input is open.
-		Stdin:                    true,
-		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
+		Stdin: true,
 	}
+	c.Command, c.Args = b.serviceWords(&c, command), b.serviceWords(&c, args)
+	return c
 }
 
 func (b *builder) addHealthPort(s service, text string) {
@@ -113,7 +113,8 @@ func (b *builder) addHealthPort(s service, text string) {
 	}
 	port, err := strconv.Atoi(strings.TrimSpace(text))
 	if err != nil || len(validation.IsValidPortNum(port)) > 0 {
-		b.refuse("HEALTHCHECK_TCP_PORT of service %s is %.200q, which is not a port number", s.Name, text)
+		b.refuse("HEALTHCHECK_TCP_PORT of service %s is %.200q, which is not a port number",
+			b.vars.masks.redact(s.Name), b.vars.masks.redact(text))
 	}
 	b.plan.HealthPorts[s.container] = port
 }

@@ -98,10 +98,11 @@ func TestEntrypoints(t *testing.T) {
 }
 
 func TestAShellAsEntrypointRunsTheWholeCommand(t *testing.T) {
-	b := &builder{plan: &Plan{HonorsEntrypoint: true}}
-	command, args := b.start([]string{"printf", "%s|", "it's", "two\nlines `id`"}, []string{"sh", "-c"})
+	b, c := newBuilder(testJob(t, ""), Options{}), corev1.Container{}
+	b.plan.HonorsEntrypoint = true
+	b.start(&c, []string{"printf", "%s|", "it's", "two\nlines `id`"}, []string{"sh", "-c"})
 
-	out, err := exec.CommandContext(t.Context(), command[0], append(command[1:], args...)...).Output()
+	out, err := exec.CommandContext(t.Context(), c.Command[0], append(c.Command[1:], c.Args...)...).Output()
 	require.NoError(t, err)
 	assert.Equal(t, "it's|two\nlines `id`|", string(out))
 }

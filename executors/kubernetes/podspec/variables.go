@@ -29,10 +29,10 @@ const (
 
 // variables answers what of a job's variables may stand in a pod spec, which many people can read.
 type variables struct {
-	job   *spec.Job
-	byKey map[string]spec.Variable
-	// unmask removes every masked value from a text in one pass, however many there are.
-	unmask   *strings.Replacer
+	job      *spec.Job
+	byKey    map[string]spec.Variable
+	masks    masks
+	carriers map[carrierKey]string
 	expanded int
 }
 
@@ -45,14 +45,8 @@ type entry struct {
 func newVariables(job *spec.Job) *variables {
 	byKey := index(job.Env)
 	// These three are credentials whether or not anyone has marked them so.
-	credentials := []string{job.Token, byKey[dockerAuthVariable].Value, byKey[bearerTokenVariable].Value}
-	var pairs []string
-	for _, value := range slices.Concat(job.Masks(), credentials) {
-		if value = strings.TrimSpace(value); value != "" {
-			pairs = append(pairs, value, "")
-		}
-	}
-	return &variables{job: job, byKey: byKey, unmask: strings.NewReplacer(pairs...)}
+	masks := newMasks(job, job.Token, byKey[dockerAuthVariable].Value, byKey[bearerTokenVariable].Value)
+	return &variables{job: job, byKey: byKey, masks: masks, carriers: map[carrierKey]string{}}
 }
 
 func index(list spec.Variables) map[string]spec.Variable {
@@ -61,11 +55,6 @@ func index(list spec.Variables) map[string]spec.Variable {
 		byKey[variable.Key] = variable
 	}
 	return byKey
-}
-
-// holdsMasked goes by content, since GitLab resolves most references before it sends a job.
-func (v *variables) holdsMasked(text string) bool {
-	return len(v.unmask.Replace(text)) < len(text)
 }
 
 // resolve expands one variable against own and then the job's variables. It stops taking in values
@@ -94,7 +83,7 @@ func (v *variables) resolve(variable spec.Variable, own map[string]spec.Variable
 	if !variable.Raw {
 		out.value = os.Expand(variable.Value, lookup)
 	}
-	out.hidden = out.hidden || v.holdsMasked(out.value)
+	out.hidden = out.hidden || v.masks.foundIn(variable.Value) || v.masks.foundIn(out.value)
 	return out
 }
 
@@ -117,9 +106,10 @@ func (v *variables) shared() []entry {
 		switch {
 		case strings.HasPrefix(variable.Key, "FF_") && !isDeclared && !isPinned:
 		case variable.File && (isDeclared || variable.Public):
-			list = append(list, entry{key: variable.Key, value: v.job.FilePath(variable.Key)})
+			path := v.job.FilePath(variable.Key)
+			list = append(list, entry{variable.Key, path, v.masks.foundIn(path)})
 		case variable.Public && !variable.Masked:
-			hidden := v.holdsMasked(variable.Value) || isDeclared && v.resolve(source, nil).hidden
+			hidden := v.masks.foundIn(variable.Value) || isDeclared && v.resolve(source, nil).hidden
 			list = append(list, entry{variable.Key, variable.Value, hidden})
 		case isDeclared && !source.File:
 			list = append(list, v.resolve(source, nil))
@@ -155,7 +145,8 @@ func (b *builder) env(shared, own []entry) []corev1.EnvVar {
 	}
 	for _, e := range own {
 		if !e.fitsEnvironment() {
-			b.refuse("a container cannot have the service variable %.200q: its name must be valid and its value text of at most %d KiB", e.key, maxValueBytes>>10)
+			b.refuse("a container cannot have the service variable %.200q: its name must be valid and its value text of at most %d KiB",
+				b.vars.masks.redact(e.key), maxValueBytes>>10)
 			break
 		}
 		env = append(env, b.envVar(e))

@@ -296,7 +296,6 @@ Pod:
         seLinuxOptions:
           type: spc_t
       stdin: true
-      terminationMessagePolicy: FallbackToLogsOnError
       volumeMounts:
       - mountPath: /opt/tools
         mountPropagation: HostToContainer
@@ -378,7 +377,6 @@ Pod:
         seLinuxOptions:
           type: spc_t
       stdin: true
-      terminationMessagePolicy: FallbackToLogsOnError
       volumeMounts:
       - mountPath: /opt/tools
         mountPropagation: HostToContainer
