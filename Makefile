@@ -61,7 +61,7 @@ unit: check-cc ## Run the unit tests; RACE=0 leaves out the race detector
 	@echo "==> Running the unit tests; compiling them for the first time takes a few minutes"
 	@busybox=$(call tool,busybox); PATH="$$PATH$${busybox:+:$${busybox%/*}}" $(GO_TEST) $(UNIT_PACKAGES)
 	@# The simulation scales itself down under the race detector, so it runs once more at its full size.
-	@if [ -n "$$(go list ./internal/kube/sim/... 2>/dev/null)" ]; then go test ./internal/kube/sim/...; fi
+	@go test ./internal/kube/sim
 
 .PHONY: e2e
 e2e: check-cc ## Run the end-to-end tests; RUN=regexp picks some, RACE=0 leaves out the race detector

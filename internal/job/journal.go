@@ -143,7 +143,11 @@ func (j *journal) checkpoint(ctx context.Context, marks []trace.Mark) error {
 
 	ctx, cancel := context.WithTimeout(ctx, noteTimeout)
 	defer cancel()
-	return link.Noted(ctx, ticket)
+	err := link.Noted(ctx, ticket)
+	if err != nil && isClosed(link.Done()) {
+		return errNoPod
+	}
+	return err
 }
 
 func (j *journal) sendLocked() (ticket int) {

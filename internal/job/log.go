@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"slices"
 	"time"
 
 	"gitlab.com/gitlab-org/gitlab-runner/helpers/featureflags"
@@ -35,8 +34,10 @@ type jobLog struct {
 	// onGone is called when GitLab has ended the job.
 	onGone      func(error)
 	stopUploads func()
-	// saveMarks takes the checkpoints that the pod does not, once the job is ending.
-	saveMarks func(context.Context, []trace.Mark) error
+	// saveMarks writes a checkpoint to the job's record. It is set once the job has its result, from when
+	// the job's own goroutine does all uploads.
+	saveMarks     func(context.Context, []trace.Mark) error
+	marksInRecord bool
 }
 
 func newJobLog(deps Deps, a spec.Assignment) *jobLog {
@@ -87,29 +88,35 @@ func (l *jobLog) startUploads(ctx context.Context) {
 	}()
 }
 
+// checkpoint puts the marks in the pod. Once the job has its result, the record takes any that the pod
+// does not, and all that follow.
 func (l *jobLog) checkpoint(ctx context.Context, marks []trace.Mark) error {
-	err := l.journal.checkpoint(ctx, marks)
-	switch {
-	case err != nil && l.saveMarks != nil:
-		// From here on the record takes them all, so that a pod that is out of reach delays only one.
-		l.journal.detach()
-		return l.saveMarks(ctx, marks)
-	case errors.Is(err, errNoPod):
-		// What is lost with a pod is not read again, so there is nothing that a successor could repeat.
-		return nil
+	if !l.marksInRecord {
+		err := l.journal.checkpoint(ctx, marks)
+		switch {
+		case err != nil && l.saveMarks != nil:
+			l.marksInRecord = true
+		case errors.Is(err, errNoPod):
+			// What is lost with a pod is not read again, so there is nothing that a successor could repeat.
+			return nil
+		default:
+			return err
+		}
 	}
-	return err
+	return l.saveMarks(ctx, marks)
 }
 
 // resume goes on with the log that a predecessor began.
 func (l *jobLog) resume(ctx context.Context, s State) (err error) {
 	l.sayTakenOver()
-	if s.Phase == Provisioning || s.Phase == Attaching {
-		l.section = prepareExecutor
+	marks := l.journal.marks()
+	if len(s.Marks) > 0 {
+		marks, l.marksInRecord = s.Marks, true
 	}
-	l.cursor, err = l.uploader.Resume(ctx, slices.Concat(l.journal.marks(), s.Marks))
-	if l.cursor.Pod == s.Attempt && (l.cursor.Open || l.cursor.Stage > 0) {
-		l.section = ""
+	l.cursor, err = l.uploader.Resume(ctx, marks)
+	hasStages := l.cursor.Pod == s.Attempt && (l.cursor.Open || l.cursor.Stage > 0)
+	if s.isBeforeUserCode() && !hasStages {
+		l.section = prepareExecutor
 	}
 	return err
 }
@@ -125,8 +132,7 @@ func (l *jobLog) follow(link *driver.Link, attempt int) error {
 }
 
 // finish ends the trace with the result, and delivers both.
-func (l *jobLog) finish(ctx context.Context, failure *spec.Failure, saveMarks func(context.Context, []trace.Mark) error) error {
-	l.saveMarks = saveMarks
+func (l *jobLog) finish(ctx context.Context, failure *spec.Failure) error {
 	if !l.cursor.Ended {
 		l.cursor.Ended = true
 		l.trace.Advance(l.cursor, resultLine(failure))

@@ -24,8 +24,7 @@ func (r *run) work(s scope) (event, error) {
 	case Provisioning:
 		return r.provision(s.working)
 	case Attaching:
-		err := r.awaitPod(s.working, r.pod.Attach)
-		return attached{r.deps.Claim.Now()}, err
+		return r.attach(s.working)
 	case Preparing, Running:
 		return r.runStages(s.working)
 	case Reporting:
@@ -95,6 +94,9 @@ func (r *run) takeOver(s scope) (event, error) {
 	deadline := r.assignment.Received.Add(r.assignment.Payload.Timeout())
 	ctx, cancel := context.WithTimeout(s.working, max(0, deadline.Sub(r.deps.Claim.Now()))+resumeLimit)
 	defer cancel()
+	if r.state.Phase == Reporting {
+		r.log.saveMarks = r.saveMarks
+	}
 	err := r.log.resume(ctx, r.state)
 	switch {
 	case errors.Is(err, errInterrupted):
@@ -104,8 +106,10 @@ func (r *run) takeOver(s scope) (event, error) {
 	case err != nil:
 		return nil, err
 	}
-	r.log.startUploads(s.reportable)
-	if r.state.Phase == Reporting && fault == nil && r.pod != nil && r.pod.Link() != nil {
+	switch {
+	case r.state.Phase != Reporting:
+		r.log.startUploads(s.reportable)
+	case fault == nil && r.pod != nil && r.pod.Link() != nil:
 		// The result stands. The stages are gone through only for the part of their output that GitLab lacks.
 		_, _ = r.runStages(s.working)
 	}
@@ -180,6 +184,19 @@ func (r *run) save(ctx context.Context) error {
 	}
 }
 
+func (r *run) attach(ctx context.Context) (event, error) {
+	if err := r.awaitPod(ctx, r.pod.Attach); err != nil {
+		return nil, err
+	}
+	// Where GitLab assigns a job in two steps, it is ours only after the second.
+	select {
+	case <-r.log.uploader.Acknowledged():
+		return attached{r.deps.Claim.Now()}, nil
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
+
 func (r *run) podLimits() []*limit {
 	wait := r.plan.podLimit
 	return []*limit{wait.from(r.state.WaitUntil.Add(-wait.span)), r.plan.jobLimit, r.plan.prepareLimit}
@@ -236,12 +253,6 @@ func awaitProof(ctx context.Context, claim Claim) error {
 
 // runStages runs the flow in the job's pod.
 func (r *run) runStages(ctx context.Context) (event, error) {
-	// Where GitLab assigns a job in two steps, it is ours only after the second.
-	select {
-	case <-r.log.uploader.Acknowledged():
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
-	}
 	link := r.pod.Link()
 	if err := r.log.follow(link, r.state.Attempt); err != nil {
 		return nil, err
@@ -277,15 +288,23 @@ func (r *run) report(ctx context.Context) error {
 	if r.pod != nil && !r.log.cursor.Ended && (failure == nil || failure.Reason != spec.Interrupted) {
 		r.pod.Explain(ctx, failure != nil && failure.Reason != spec.ScriptFailure && failure.Reason != spec.Canceled)
 	}
-	err := r.log.finish(ctx, failure, func(ctx context.Context, marks []trace.Mark) error {
-		r.apply(checkpointed{marks})
-		return r.deps.Claim.Save(ctx, r.state)
-	})
+	r.log.saveMarks = r.saveMarks
+	err := r.log.finish(ctx, failure)
 	if err == nil || ctx.Err() != nil || errors.Is(err, trace.ErrGone) || errors.Is(err, ErrNotOwner) {
 		return err
 	}
 	r.deps.Log.WithError(err).Error("The job's result could not be delivered to GitLab")
 	return nil
+}
+
+// saveMarks does not hold the result up if the cluster refuses the record, since the result matters more
+// than what a successor might repeat.
+func (r *run) saveMarks(ctx context.Context, marks []trace.Mark) error {
+	r.apply(checkpointed{marks})
+	if err := r.deps.Claim.Save(ctx, r.state); err != nil {
+		r.deps.Log.WithError(err).Debug("Could not save the log's checkpoint")
+	}
+	return context.Cause(ctx)
 }
 
 // release removes the record last. If it does not get that far, the record brings a manager back to it.

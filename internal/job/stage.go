@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -87,7 +88,7 @@ func (r *stageRunner) run(ctx context.Context, s stage) outcome {
 
 	if e.Outcome == nil && !r.readOnly {
 		if err := r.start(ctx, seq, s, e, script); err != nil {
-			return r.fatal(err)
+			return r.fatal(ctx, err)
 		}
 	}
 	r.log.openStage(seq, s, e.Started)
@@ -110,7 +111,7 @@ func (r *stageRunner) prepare(ctx context.Context, s stage) (string, *outcome) {
 	limit, end := earliest(r.resumed(), r.jobLimits(s)...)
 	switch {
 	case ctx.Err() != nil:
-		return "", new(r.fatal(context.Cause(ctx)))
+		return "", new(r.fatal(ctx, nil))
 	case s.cancelable && isClosed(r.log.uploader.Canceling()):
 		return "", &outcome{Failure: errCanceled}
 	case err != nil:
@@ -134,7 +135,7 @@ func (r *stageRunner) prepare(ctx context.Context, s stage) (string, *outcome) {
 		err = r.commit(ctx)
 	}
 	if err != nil {
-		return "", new(r.fatal(err))
+		return "", new(r.fatal(ctx, err))
 	}
 	return script, nil
 }
@@ -200,7 +201,9 @@ func (r *stageRunner) jobLimits(s stage) []*limit {
 // resumed is when the job last could not be driven, through no fault of its own.
 func (r *stageRunner) resumed() time.Time { return later(r.claim.Resumed(), r.pod.LastAPIError()) }
 
-func (r *stageRunner) fatal(err error) outcome {
+// fatal ends the job with err, or with the reason for which ctx has ended.
+func (r *stageRunner) fatal(ctx context.Context, err error) outcome {
+	err = cmp.Or(context.Cause(ctx), err)
 	if _, isFault := errors.AsType[*jobpod.Fault](err); isFault {
 		r.podFault = err
 	}

@@ -18,6 +18,8 @@ const (
 	lostWindow   = 5 * time.Second
 	minDrainRate = 2 << 10
 	maxDrain     = 5 * time.Minute
+	// reconnectTime is how long after an outage the stream may take to be back. No window counts until then.
+	reconnectTime = 2 * time.Minute
 )
 
 // stageState is how a stage that has been sent is being waited for.
@@ -101,7 +103,7 @@ func (w *stageWatch) follow(ctx context.Context) outcome {
 				return w.outcomeWithoutMarker()
 			}
 		case <-ctx.Done():
-			return r.fatal(context.Cause(ctx))
+			return r.fatal(ctx, nil)
 		}
 	}
 }
@@ -164,7 +166,7 @@ func (w *stageWatch) isGivenUp(ctx context.Context) bool {
 	case w.state != stageDraining:
 		limit, _ := w.limit()
 		w.stop(ctx, outcome{Failure: limit.failure, Fatal: limit.fatal})
-	case now.Sub(r.resumed()) < d.window && r.pod.Alive().Err() == nil:
+	case now.Sub(r.resumed()) < reconnectTime && r.pod.Alive().Err() == nil:
 		w.startDrain(d.outcome, d.window)
 	case now.Before(d.giveUp) && r.log.cursor.Offset-d.offset >= minDrainRate*int64(d.window/time.Second):
 		d.offset = r.log.cursor.Offset

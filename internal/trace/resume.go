@@ -32,8 +32,9 @@ func (u *Uploader) Resume(ctx context.Context, marks []Mark) (Cursor, error) {
 		if err != nil {
 			return err
 		}
-		// The patch does not move the cursor, so it can go without its checkpoint.
-		_ = u.opts.Checkpoint(ctx, append(known, end))
+		if err := u.opts.Checkpoint(ctx, append(known, end)); err != nil {
+			return fmt.Errorf("%w: %w", errNoCheckpoint, err)
+		}
 		reply, err := u.send(ctx, size, text)
 		switch {
 		case err == nil && reply.Status == http.StatusAccepted:
@@ -70,12 +71,12 @@ func (u *Uploader) length(ctx context.Context) (int64, error) {
 	return 0, &network.StatusError{Status: reply.Status}
 }
 
-// markAt returns the state of a log of which GitLab holds size bytes. A predecessor stored every
-// length that moved the cursor, so anything after its last mark is only the runner's own remarks.
+// markAt returns the state of a log of which GitLab holds size bytes. Every length that moved the cursor
+// has its mark, so any other is the latest mark that fits, followed only by the runner's own remarks.
 func markAt(marks []Mark, size int64) Mark {
 	var found Mark
 	for _, mark := range marks {
-		if mark.Size <= size && mark.Size >= found.Size {
+		if mark.Size == size || mark.Size < size && found.Size != size {
 			found = mark
 		}
 	}

@@ -197,11 +197,15 @@ func (c *Claim) Delete(ctx context.Context) error {
 
 // retry needs no lease, since each write of the record holds only if this manager is still its owner.
 func (c *Claim) retry(ctx context.Context, write kube.Call) error {
-	return kube.Retry(ctx, &c.store.opts.Runner().Kubernetes, func(err error, _ int) bool {
+	err := kube.Retry(ctx, &c.store.opts.Runner().Kubernetes, func(err error, _ int) bool {
 		// A manager whose credentials have been withdrawn waits, like one that is cut off.
 		kind := kube.KindOf(err)
 		return !c.lease.is(lost) && (kind == kube.Unavailable || kind == kube.Unauthorized || kind == kube.NotReady)
 	}, write)
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
 }
 
 // Publish is for a job that has to wait. It makes sure that a successor can find the job, and keep its pod.
