@@ -36,7 +36,7 @@ rbac:
     - {resources: [pods], verbs: [create, delete, get, list, patch, watch]}
     - {resources: [pods/exec], verbs: [create, get]}
     - {resources: [pods/log], verbs: [get]}
-    - {resources: [secrets], verbs: [create, delete, get, update]}
+    - {resources: [secrets], verbs: [create, delete, get, list, update]}
     - {resources: [services], verbs: [create]}
     - {resources: [events], verbs: [list]}
     - {apiGroups: [apps], resources: [deployments], verbs: [create, delete, get, list, update]}

@@ -83,7 +83,8 @@ func Run(ctx context.Context, opts Options) {
 		}
 		complete := opts.Pods.HasSynced()
 		jobs, err := r.sources.gather(ctx)
-		if unread := r.update(jobs, starting); unread == 0 && !starting {
+		unread := r.update(jobs, starting)
+		if unread == 0 && !starting {
 			synced()
 		}
 		starting = starting && (!complete || err != nil)
@@ -167,11 +168,13 @@ func (r *recovery) visit(ctx context.Context, key store.Key, job *candidate, unr
 	switch decide(seen) {
 	case forget:
 		jobs.Forget(key)
-		return store.TakeoverAfter, r.forgetLegacy(ctx, key, job)
+		return longWait, r.forgetLegacy(ctx, key, job)
 	case leaveToReaper:
 		if ref := record.State.Pod; len(ref.Resting) > 0 && ref.UID != "" {
 			err = pod.Annotate(ctx, r.opts.Client, *ref, ref.Resting)
-			r.opts.Log.WithError(err).Debugf("Took the running annotations off pod %s, which is left to the reaper", ref.Name)
+		}
+		if err != nil && kube.KindOf(err) == kube.Unavailable {
+			return 0, err
 		}
 		return longWait, nil
 	case adopt:
@@ -260,7 +263,7 @@ func (r *recovery) deleteStrays(ctx context.Context, claim *store.Claim, pods []
 
 // isStray leaves a pod with the record's name to the job, whose own view of it may be newer than the cache.
 func isStray(p *corev1.Pod, named *jobpod.Ref) bool {
-	return p.DeletionTimestamp == nil && named != nil && p.Name != named.Name
+	return isLive(p) && named != nil && p.Name != named.Name
 }
 
 func (r *recovery) forgetLegacy(ctx context.Context, key store.Key, job *candidate) error {

@@ -31,8 +31,10 @@ type candidate struct {
 }
 
 func (c *candidate) hasLivePod(ref *jobpod.Ref) bool {
-	return ref != nil && slices.ContainsFunc(c.pods, func(p *corev1.Pod) bool { return p.Name == ref.Name && p.DeletionTimestamp == nil })
+	return ref != nil && slices.ContainsFunc(c.pods, func(p *corev1.Pod) bool { return p.Name == ref.Name && isLive(p) })
 }
+
+func isLive(p *corev1.Pod) bool { return p.DeletionTimestamp == nil }
 
 // sources finds jobs by their pods, in the index, and among the Secrets. Each finds some that the others miss.
 type sources struct {
@@ -73,8 +75,9 @@ func (s *sources) gather(ctx context.Context) (map[store.Key]*candidate, error) 
 		}
 	}
 	s.othersHaveJobs = false
-	for key := range jobs {
-		s.othersHaveJobs = s.othersHaveJobs || s.opts.Store.Held(key) == nil
+	for key, job := range jobs {
+		ending := len(job.pods) > 0 && !slices.ContainsFunc(job.pods, isLive)
+		s.othersHaveJobs = s.othersHaveJobs || !ending && s.opts.Store.Held(key) == nil
 	}
 	// A listed job of our own needs no visit, and would be taken for another manager's once it is over.
 	s.listed = slices.DeleteFunc(s.listed, func(key store.Key) bool { return s.opts.Store.Held(key) != nil })

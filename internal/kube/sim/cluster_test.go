@@ -84,13 +84,14 @@ func checkPreconditions(object metav1.ObjectMeta, p *metav1.Preconditions) error
 
 func (w *world) collectGarbageLocked() {
 	isOrphan := func(object metav1.ObjectMeta) bool {
-		for _, ref := range object.OwnerReferences {
-			if ref.Kind == "Secret" {
-				return w.secrets[ref.Name] == nil || w.secrets[ref.Name].UID != ref.UID
-			}
-			return w.pods[ref.Name] == nil || w.pods[ref.Name].object.UID != ref.UID
+		if len(object.OwnerReferences) == 0 {
+			return false
 		}
-		return false
+		ref := object.OwnerReferences[0]
+		if ref.Kind == "Secret" {
+			return w.secrets[ref.Name] == nil || w.secrets[ref.Name].UID != ref.UID
+		}
+		return w.pods[ref.Name] == nil || w.pods[ref.Name].object.UID != ref.UID
 	}
 	maps.DeleteFunc(w.secrets, func(_ string, s *corev1.Secret) bool { return isOrphan(s.ObjectMeta) })
 	for _, p := range w.pods {

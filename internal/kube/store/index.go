@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/gitlabrunner/gitlab-runner/internal/backoff"
+	"github.com/gitlabrunner/gitlab-runner/internal/kube"
 )
 
 const (
@@ -120,10 +121,15 @@ func (x *index) run() {
 		case <-time.After(wait):
 		case <-x.woken:
 		}
-		if x.beat(context.Background(), nil) == nil {
+		err := x.beat(context.Background(), nil)
+		switch {
+		case err == nil:
 			retries.Reset()
 			wait, failures = HeartbeatInterval, 0
-		} else {
+		case kube.KindOf(err) != kube.Unavailable && failures == maxTidyTries:
+			x.store.opts.WarnOnce("The cluster refuses the runner's heartbeat, so each job costs a write of its own: " + err.Error())
+			fallthrough
+		default:
 			wait, failures = retries.Next(), failures+1
 		}
 		x.mu.Lock()

@@ -78,7 +78,7 @@ func (s *Store) legacyOwnerOf(ctx context.Context, r *Record) (Liveness, error) 
 		}
 	}
 	s.index.silence.seeVersion(r.Key, version)
-	liveness, _ := s.index.silence.judge(r.Key, asked)
+	liveness, _ := s.index.silence.liveness(r.Key, asked)
 	return liveness, nil
 }
 

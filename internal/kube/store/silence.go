@@ -23,7 +23,7 @@ func (s *Store) Watch(keys []Key) { s.index.silence.watch(keys) }
 
 // DueIn says how much longer a job's owner must stay silent before it can be Gone. It makes no call.
 func (s *Store) DueIn(key Key) time.Duration {
-	_, left := s.index.silence.judge(key, s.now())
+	_, left := s.index.silence.liveness(key, s.now())
 	return left
 }
 
@@ -33,8 +33,6 @@ func (s *Store) OwnerOf(ctx context.Context, r *Record) (Liveness, error) {
 	switch {
 	case s.Held(r.Key) != nil:
 		return Alive, nil
-	case r.owner.Instance == s.instance:
-		return Gone, nil
 	case r.owner.SystemID == s.opts.SystemID && s.opts.Process.HasExited(r.owner.Process):
 		return Gone, nil
 	case r.isLegacy():
@@ -45,7 +43,7 @@ func (s *Store) OwnerOf(ctx context.Context, r *Record) (Liveness, error) {
 		return Undecided, err
 	}
 	s.index.silence.seeVersion(r.Key, r.owner.Version)
-	liveness, _ := s.index.silence.judge(r.Key, asked)
+	liveness, _ := s.index.silence.liveness(r.Key, asked)
 	return liveness, nil
 }
 
@@ -128,8 +126,8 @@ func (s *silence) restart(key Key) {
 	}
 }
 
-// judge counts up to the time at which the last look began, since its answer may be older than it seems.
-func (s *silence) judge(key Key, asked time.Time) (liveness Liveness, left time.Duration) {
+// liveness counts up to the time at which the last look began, since its answer may be older than it seems.
+func (s *silence) liveness(key Key, asked time.Time) (liveness Liveness, left time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	seen := s.ofLocked(key)

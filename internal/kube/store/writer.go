@@ -168,15 +168,7 @@ func (w *writer) update(ctx context.Context, renewal bool, latest func() job.Sta
 }
 
 func (w *writer) delete(ctx context.Context) error {
-	return w.asOwner(ctx, func() error {
-		if w.secret.UID == "" {
-			// The creation was cut short, and may have worked.
-			if err := w.reload(ctx); err != nil {
-				return err
-			}
-		}
-		return w.store.delete(ctx, w.secret)
-	})
+	return w.asOwner(ctx, func() error { return w.store.delete(ctx, w.secret) })
 }
 
 // asOwner makes a conditional call, and again after a conflict that leaves this manager the owner.
@@ -192,11 +184,17 @@ func (w *writer) asOwner(ctx context.Context, call func() error) error {
 		return job.ErrNotOwner
 	default:
 	}
-	err := call()
-	for apierrors.IsConflict(err) {
-		err = w.reload(ctx)
+	var err error
+	// A creation that was cut short has left no version, and a write without one would be unconditional.
+	for stale := w.secret.ResourceVersion == ""; ; stale = true {
+		if stale {
+			err = w.reload(ctx)
+		}
 		if err == nil {
 			err = call()
+		}
+		if !apierrors.IsConflict(err) {
+			break
 		}
 	}
 	switch {
