@@ -3,6 +3,7 @@ package doctor
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
@@ -30,7 +31,10 @@ func checkPermissions(ctx context.Context, can asker, runner *common.RunnerConfi
 		if err != nil {
 			return nil, err
 		}
-		checks = append(checks, p.verdict(missing, namespace, &runner.Kubernetes))
+		// Two scopes are often the same namespace.
+		if check := p.verdict(missing, namespace, &runner.Kubernetes); !slices.Contains(checks, check) {
+			checks = append(checks, check)
+		}
 	}
 	return checks, nil
 }
