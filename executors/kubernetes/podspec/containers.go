@@ -11,6 +11,10 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/driver"
 )
 
+// unusedTerminationLog is a path that no program knows. What one writes to the usual path as it dies goes
+// into the pod's status, unmasked.
+const unusedTerminationLog = "/dev/.unused-termination-log"
+
 // containers lists build, helper and then the services. JSON patches count on that order.
 func (b *builder) containers(services []service, helperImage string, mounts []corev1.VolumeMount) []corev1.Container {
 	shared := b.vars.shared()
@@ -22,6 +26,9 @@ func (b *builder) containers(services []service, helperImage string, mounts []co
 		list[i].VolumeMounts = append(list[i].VolumeMounts, mounts...)
 		b.hideSubPaths(&list[i])
 		list[i].Lifecycle = lifecycle(b.k.ContainerLifecycle)
+		if list[i].Name != driver.Helper {
+			list[i].TerminationMessagePath = unusedTerminationLog
+		}
 	}
 	return list
 }

@@ -118,7 +118,7 @@ func (m *monitor) reportServices(ctx context.Context, pod *corev1.Pod) {
 		if end.Reason == "OOMKilled" {
 			text += ": " + outOfMemory(pod, name)
 		}
-		if lines := strings.TrimSpace(m.api.lastLinesOf(ctx, name) + end.Message); lines != "" {
+		if lines := strings.TrimSpace(m.api.lastLinesOf(ctx, name)); lines != "" {
 			text += ". Its last lines:\n" + lines
 		}
 		opts.Log.Warnf("%s", text)

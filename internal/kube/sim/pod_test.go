@@ -303,7 +303,7 @@ func (s session) follow(ctx context.Context, out io.Writer, follow <-chan int) e
 		var changed <-chan struct{}
 		err := s.do(func() {
 			changed = s.pod.changed.wait()
-			if offset >= 0 {
+			if 0 <= offset && offset < len(s.pod.log) {
 				data = s.pod.log[offset:]
 			}
 		})

@@ -210,7 +210,7 @@ func (x *index) followToken(ctx context.Context) {
 // write changes the Secret as it was last seen. It reads the Secret only if someone else has changed it
 // since, or if a write of ours may have.
 func (x *index) write(ctx context.Context, entries map[Key][]byte, stale sets.Set[Key]) (err error) {
-	if x.unsure {
+	if x.unsure || x.seenAt.IsZero() {
 		err = x.read(ctx)
 	}
 	for err == nil {

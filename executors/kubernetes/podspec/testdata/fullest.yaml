@@ -153,6 +153,7 @@ Pod:
         readOnlyRootFilesystem: true
         runAsGroup: 1001
         runAsUser: 1000
+      terminationMessagePath: /dev/.unused-termination-log
       volumeMounts:
       - mountPath: /var/tmp/scripts-42-7
         name: scripts
@@ -296,6 +297,7 @@ Pod:
         seLinuxOptions:
           type: spc_t
       stdin: true
+      terminationMessagePath: /dev/.unused-termination-log
       volumeMounts:
       - mountPath: /opt/tools
         mountPropagation: HostToContainer
@@ -377,6 +379,7 @@ Pod:
         seLinuxOptions:
           type: spc_t
       stdin: true
+      terminationMessagePath: /dev/.unused-termination-log
       volumeMounts:
       - mountPath: /opt/tools
         mountPropagation: HostToContainer

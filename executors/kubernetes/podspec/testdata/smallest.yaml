@@ -49,6 +49,7 @@ Pod:
         capabilities:
           drop:
           - NET_RAW
+      terminationMessagePath: /dev/.unused-termination-log
       volumeMounts:
       - mountPath: /scripts-42-7
         name: scripts
