@@ -18,8 +18,8 @@
 //	}
 //
 // Methods fail the test rather than return errors, so call them from the test's goroutine. Those that
-// wait do so for World.Patience. After a failure the logs of runners and jobs, the pods and the
-// namespace's warnings are printed.
+// wait do so for World.Patience. After a failure the logs of runners and jobs, the pods, the
+// Secrets' names and the namespace's warnings are printed.
 //
 // The test process runs on the cluster's network, which has no route out. Pods reach a server of the
 // test's at cluster.Hub.

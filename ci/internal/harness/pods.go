@@ -2,10 +2,14 @@ package harness
 
 import (
 	"fmt"
+	"os/exec"
+	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
+	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -14,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/gitlabrunner/gitlab-runner/ci/internal/gitlab"
+	"github.com/gitlabrunner/gitlab-runner/ci/internal/host"
 )
 
 // The names by which a user knows the runner's pods. They are spelt out here, not imported, so that
@@ -139,6 +144,26 @@ func (w *World) CreatePod(name, memory string, edits ...func(*corev1.Pod)) *core
 func (w *World) DeletePod(name string, grace int64) {
 	w.t.Helper()
 	w.must(w.Core.Pods(w.Namespace).Delete(w.Ctx, name, *metav1.NewDeleteOptions(grace)))
+}
+
+// KillContainer sends SIGKILL to a container's main process through its node's runtime. So only that
+// container dies, as when it runs out of memory under cgroup v2.
+func (w *World) KillContainer(podName, container string) {
+	w.t.Helper()
+	var node, id string
+	w.Until("the kubelet reports container "+container, func() bool {
+		pod := w.Pod(podName)
+		require.NotNil(w.t, pod, "pod %s is gone", podName)
+		for _, status := range pod.Status.ContainerStatuses {
+			if status.Name == container {
+				node, id = pod.Spec.NodeName, strings.TrimPrefix(status.ContainerID, "containerd://")
+			}
+		}
+		return id != ""
+	})
+	_, err := host.Output(exec.CommandContext(w.Ctx, filepath.Join(w.Cluster.BinDir(), "ctr"),
+		"--address", filepath.Join(w.Cluster.Dir, node, "containerd.sock"), "--namespace", "k8s.io", "tasks", "kill", "--signal", "SIGKILL", id))
+	w.must(err)
 }
 
 // PatchPod applies a JSON merge patch. Finalizers that it adds are removed when the test ends.

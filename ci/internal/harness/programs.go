@@ -23,11 +23,16 @@ import (
 func (w *World) Program(program tools.Program) string {
 	w.t.Helper()
 	path, err := tools.Get(w.Ctx, program)
+	w.mustOrLeaveOut(err)
+	return path
+}
+
+func (w *World) mustOrLeaveOut(err error) {
+	w.t.Helper()
 	if test, ok := w.t.(interface{ Skip(...any) }); ok && err != nil && os.Getenv("CI") != "true" {
 		test.Skip("LEFT OUT:", err)
 	}
 	w.must(err)
-	return path
 }
 
 // FreeAddress returns a host and port for a server that pods can reach.

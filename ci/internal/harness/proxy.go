@@ -1,9 +1,11 @@
 package harness
 
 import (
+	"bytes"
 	"net"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/gitlabrunner/gitlab-runner/ci/internal/cluster"
 )
@@ -17,6 +19,9 @@ type Proxy struct {
 	mu     sync.Mutex
 	links  map[*link]struct{}
 	refuse bool
+
+	delay atomic.Int64 // in each direction, as a time.Duration
+	rate  atomic.Int64 // in bytes a second; zero is no limit
 }
 
 type link struct {
@@ -67,6 +72,13 @@ func (p *Proxy) SetDown(down bool) {
 	}
 }
 
+// SetSlow gives every connection, open or new, a round trip and a rate in bytes a second for each
+// direction. Zero turns either off.
+func (p *Proxy) SetSlow(roundTrip time.Duration, rate int) {
+	p.delay.Store(int64(roundTrip / 2))
+	p.rate.Store(int64(rate))
+}
+
 func (p *Proxy) each(do func(*link)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -87,8 +99,8 @@ func (p *Proxy) carry(client net.Conn) {
 		return
 	}
 	var directions sync.WaitGroup
-	directions.Go(func() { l.pump(client, server) })
-	directions.Go(func() { l.pump(server, client) })
+	directions.Go(func() { p.pump(l, client, server) })
+	directions.Go(func() { p.pump(l, server, client) })
 	directions.Wait()
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -104,19 +116,42 @@ func (p *Proxy) admit(l *link) bool {
 	return !p.refuse
 }
 
-func (l *link) pump(from, to net.Conn) {
-	buffer := make([]byte, 64<<10)
-	for {
-		n, err := from.Read(buffer)
-		if err == nil && !l.silent.Load() {
-			_, err = to.Write(buffer[:n])
+// A packet is what one read has yielded, and when it arrives at the other side.
+type packet struct {
+	data []byte
+	due  time.Time
+}
+
+// pump reads ahead of its writes, so that the delays of packets overlap as they do on a wire.
+func (p *Proxy) pump(l *link, from, to net.Conn) {
+	inFlight := make(chan packet, 256)
+	go p.receive(from, inFlight)
+	for next := range inFlight {
+		time.Sleep(time.Until(next.due))
+		if rate := p.rate.Load(); rate > 0 {
+			time.Sleep(time.Duration(len(next.data)) * time.Second / time.Duration(rate))
 		}
-		if err != nil {
-			break
+		if l.silent.Load() {
+			continue
+		}
+		if _, err := to.Write(next.data); err != nil {
+			l.close()
 		}
 	}
 	if !l.silent.Load() {
 		l.close()
+	}
+}
+
+func (p *Proxy) receive(from net.Conn, inFlight chan<- packet) {
+	defer close(inFlight)
+	buffer := make([]byte, 16<<10)
+	for {
+		n, err := from.Read(buffer)
+		if err != nil {
+			return
+		}
+		inFlight <- packet{data: bytes.Clone(buffer[:n]), due: time.Now().Add(time.Duration(p.delay.Load()))}
 	}
 }
 

@@ -2,6 +2,7 @@ package harness
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -39,6 +40,13 @@ func (w *World) report() string {
 		section(fmt.Sprintf("job %d: %s %s", job.ID, status.State, status.FailureReason), job.Log()+" ")
 	}
 	section("pods in "+w.Namespace, describePods(w.allPods()))
+	if secrets, err := w.Core.Secrets(w.Namespace).List(w.Ctx, metav1.ListOptions{}); err == nil {
+		var text strings.Builder
+		for _, secret := range secrets.Items {
+			fmt.Fprintf(&text, "%s: %v\n", secret.Name, slices.Sorted(maps.Keys(secret.Data)))
+		}
+		section("secrets and their keys", text.String())
+	}
 	if events, err := w.Core.Events(w.Namespace).List(w.Ctx, metav1.ListOptions{FieldSelector: "type=Warning"}); err == nil {
 		var text strings.Builder
 		for _, event := range events.Items {

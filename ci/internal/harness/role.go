@@ -9,9 +9,13 @@ import (
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	authorizationclient "k8s.io/client-go/kubernetes/typed/authorization/v1"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
 
+	"github.com/gitlabrunner/gitlab-runner/ci/internal/cluster"
 	"github.com/gitlabrunner/gitlab-runner/ci/internal/gitlab"
 )
 
@@ -113,14 +117,41 @@ func (w *World) createAccount() {
 	accounts := w.Core.ServiceAccounts(w.Namespace)
 	_, err := accounts.Create(w.Ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: ServiceAccount}}, metav1.CreateOptions{})
 	w.must(err)
-	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(24 * 3600))}}
-	request, err = accounts.CreateToken(w.Ctx, ServiceAccount, request, metav1.CreateOptions{})
-	w.must(err)
-	w.token = request.Status.Token
+	w.token = w.issueToken(nil)
 	w.Until("the namespace has its default service account", func() bool {
 		_, err := accounts.Get(w.Ctx, "default", metav1.GetOptions{})
 		return err == nil
 	})
+}
+
+// issueToken returns a token of the runners' account, which lasts as long as boundTo if that is given.
+func (w *World) issueToken(boundTo *authenticationv1.BoundObjectReference) string {
+	w.t.Helper()
+	spec := authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(24 * 3600)), BoundObjectRef: boundTo}
+	issued, err := w.Core.ServiceAccounts(w.Namespace).CreateToken(w.Ctx, ServiceAccount, &authenticationv1.TokenRequest{Spec: spec}, metav1.CreateOptions{})
+	w.must(err)
+	return issued.Status.Token
+}
+
+// UseOwnToken gives this runner credentials of its own. Call it before Start. revoke withdraws them, as
+// the deletion of a manager's pod does, and waits until they are refused. Open streams stay open.
+func (r *Runner) UseOwnToken() (revoke func()) {
+	w := r.world
+	w.t.Helper()
+	secrets := w.Core.Secrets(w.Namespace)
+	anchor, err := secrets.Create(w.Ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{GenerateName: "token-"}}, metav1.CreateOptions{})
+	w.must(err)
+	config := rest.AnonymousClientConfig(w.REST)
+	config.BearerToken = w.issueToken(&authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Secret", Name: anchor.Name, UID: anchor.UID})
+	r.WriteFile("kubeconfig", w.Cluster.KubeconfigFor(cluster.APIAddress, config.BearerToken))
+	return func() {
+		w.t.Helper()
+		w.must(secrets.Delete(w.Ctx, anchor.Name, metav1.DeleteOptions{}))
+		client := coreclient.NewForConfigOrDie(config).RESTClient()
+		w.Until("the runner's token is refused", func() bool {
+			return apierrors.IsUnauthorized(client.Get().AbsPath("/api").Do(w.Ctx).Error())
+		})
+	}
 }
 
 // Token returns the bearer token of the runners' service account.

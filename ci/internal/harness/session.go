@@ -158,20 +158,11 @@ func runnerBinary(ctx context.Context, scratch string) (string, error) {
 			return err
 		}
 		if revision := os.Getenv(revisionVariable); revision != "" {
-			// Go's build cache goes by path, so every export uses the same folder.
-			export := filepath.Join(tools.CacheDir(), "export")
-			if err := os.MkdirAll(tools.CacheDir(), 0o755); err != nil {
-				return err
-			}
-			lock, err := host.Lock(export + ".lock")
+			export, lock, err := exportRevision(ctx, source, revision)
 			if err != nil {
 				return err
 			}
 			defer lock.Close()
-			const script = `set -e; rm -rf "$3"; mkdir "$3"; git -C "$1" archive "$2" | tar -x -C "$3"`
-			if _, err := host.Output(exec.CommandContext(ctx, "sh", "-c", script, "export", source, revision, export)); err != nil {
-				return err
-			}
 			source = export
 		}
 		if os.Getenv(raceVariable) == "1" {
