@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 	"testing"
 
@@ -42,9 +43,11 @@ func TestOurChartGrantsOnlyWhatTheConfigUses(t *testing.T) {
 	w := harness.New(t)
 	base := chartGrants(t, w, "", "")
 	require.Contains(t, base, "/ci create pods/exec")
-	inJobsNamespace := func(where string) (grants []string) {
+	// movedTo returns the grants of the runner's namespace for another, except those that end in a text.
+	movedTo := func(where string, except ...string) (grants []string) {
 		for grant := range base {
-			if rest, ok := strings.CutPrefix(grant, "/ci "); ok {
+			excepted := slices.ContainsFunc(except, func(end string) bool { return strings.HasSuffix(grant, end) })
+			if rest, ok := strings.CutPrefix(grant, "/ci "); ok && !excepted {
 				grants = append(grants, where+" "+rest)
 			}
 		}
@@ -67,15 +70,16 @@ func TestOurChartGrantsOnlyWhatTheConfigUses(t *testing.T) {
 			more:       append([]string{"/ create priorityclasses", "/ get priorityclasses"}, deployments...),
 		},
 		"a pool of its own class": {kubernetes: "autoscaler = {pause_pod_priority_class_name = 'low', policy = [{}]}", more: deployments},
+		// The jobs' records stay in the runner's namespace, and only there are Secrets listed.
 		"a namespace for each job": {
 			kubernetes: "namespace_per_job = true",
-			more:       append(inJobsNamespace("/"), "/ create namespaces", "/ delete namespaces"), fewer: inJobsNamespace("/ci"),
+			more:       append(movedTo("/", "list secrets"), "/ create namespaces", "/ delete namespaces"), fewer: movedTo("/ci", "secrets"),
 		},
 		"a namespace that jobs choose": {
 			kubernetes: "namespace_overwrite_allowed = 'team'", values: "rbac: {jobNamespaces: [team]}",
-			more: append(inJobsNamespace("/team"), "/ list pods"),
+			more: append(movedTo("/team", "list secrets"), "/ list pods"),
 		},
-		"a second runner": {kubernetes: "[[runners]]", more: inJobsNamespace("/default")},
+		"a second runner": {kubernetes: "[[runners]]", more: movedTo("/default")},
 		"no ClusterRole":  {values: "rbac: {clusterRole: false}", fewer: []string{"/ get nodes"}},
 		"no RBAC":         {values: "rbac: {create: false}", fewer: sets.List(base)},
 	} {

@@ -16,13 +16,18 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/ci/internal/harness"
 )
 
+func startBehindProxy(w *harness.World, config harness.Config) (*harness.Runner, *harness.Proxy) {
+	runner := w.NewRunner()
+	proxy := runner.UseProxy()
+	runner.Configure(config)
+	runner.Start()
+	return runner, proxy
+}
+
 func TestBrokenStreamsLoseNoLine(t *testing.T) {
 	t.Parallel()
 	w := harness.New(t)
-	runner := w.NewRunner()
-	proxy := runner.UseProxy()
-	runner.Configure(harness.Config{})
-	runner.Start()
+	_, proxy := startBehindProxy(w, harness.Config{})
 	job := w.Submit(gitlab.JobSpec{Script: []string{countTo(1, 20), "@cut", countTo(21, 40), "@mute", countTo(41, 60)}, After: []string{"echo after"}, Hold: []string{"mute"}})
 
 	w.Reach(job, "cut")
@@ -33,6 +38,24 @@ func TestBrokenStreamsLoseNoLine(t *testing.T) {
 	w.Finish(job, gitlab.Success)
 	assertCounted(t, job, 60)
 	assert.Contains(t, job.Lines(), "after")
+	w.AwaitNoLeftovers()
+}
+
+func TestTheLogStaysLiveOverASlowLink(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	runner, proxy := startBehindProxy(w, harness.Config{})
+	runner.AwaitPolling()
+	proxy.SetSlow(3*time.Second, 100<<10)
+	job := w.Submit(gitlab.JobSpec{Script: []string{countTo(1, 20), "@half", countTo(21, 40), "@end"}, Hold: []string{"half", "end"}})
+
+	w.AwaitLog(job, "line-20")
+	job.Release("half")
+	w.AwaitLog(job, "line-40")
+	assert.True(t, allRun(job), "the lines came only with the result")
+	job.Release("end")
+	w.Finish(job, gitlab.Success)
+	assertCounted(t, job, 40)
 	w.AwaitNoLeftovers()
 }
 
@@ -88,10 +111,7 @@ func TestAnUnfitRunnerLeavesJobsInTheQueue(t *testing.T) {
 	t.Parallel()
 	w := harness.New(t)
 	w.Grant(harness.StockRole.Without("pods", "create"))
-	runner := w.NewRunner()
-	proxy := runner.UseProxy()
-	runner.Configure(harness.Config{})
-	runner.Start()
+	runner, proxy := startBehindProxy(w, harness.Config{})
 	awaitUnready := func(why string) {
 		w.Until("the runner is not ready: "+why, func() bool {
 			status, body := runner.Get("/health/ready")

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"net/http"
 	"regexp"
 	"strconv"
 	"testing"
@@ -71,7 +72,9 @@ func TestReapJudgesWhatADeadManagerLeft(t *testing.T) {
 		return assert.ObjectsAreEqual(want, reaperVerdicts(t, cron, 0, "--dry-run"))
 	})
 
+	// With the dead manager's system ID, reap need not watch for a sign of it.
 	manager.Kill()
+	cron.WriteFile(".runner_system_id", manager.SystemID)
 	dead.Abort()
 	endOutage := w.GitLab.Inject(gitlab.Fault{Route: gitlab.CurrentJob, Status: 503})
 	want[deadPod], want[hungPod], want[stuckPod], want["upstream-old"] = "protect unknown", "protect unknown", "protect unknown", "deleted timed_out"
@@ -96,6 +99,52 @@ func TestReapJudgesWhatADeadManagerLeft(t *testing.T) {
 		require.NotNil(t, w.Pod(spared), spared)
 		w.DeletePod(spared, 0)
 	}
+	w.AwaitNoLeftovers()
+}
+
+// GitLab answers 401 for the token of a job that is over, and so does a proxy in front of it that is set up wrongly.
+func TestNoReaperTakesThePodOfALiveOwner(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	w.Grant(harness.StockRole)
+	w.GitLab.Inject(gitlab.Fault{Route: gitlab.CurrentJob, Status: http.StatusUnauthorized})
+	config := harness.Config{Kubernetes: reaperTable("1h", "1s", "1h")}
+	owner := w.Start(config)
+	job := w.Submit(heldJob())
+	pod := w.Reach(job, "held")
+
+	peer := w.Start(config)
+	peer.AwaitPolling()
+	since := time.Now()
+	cron := w.NewRunner()
+	cron.Configure(config)
+	for _, r := range []*harness.Runner{cron, owner} {
+		assert.Equal(t, map[string]string{pod.Name: "keep busy"}, reaperVerdicts(t, r, 0))
+	}
+	w.Throughout(pastTakeover-time.Since(since), "the pod is kept", func() bool { return isKept(w, pod) })
+	assert.Positive(t, peer.Metric(reaperMetric+"busy_skipped_total"))
+	assert.NotEmpty(t, w.GitLab.Calls(gitlab.CurrentJob))
+	job.Release("held")
+	w.Finish(job, gitlab.Success)
+	w.AwaitNoLeftovers()
+}
+
+func TestReapWatchesAStrangerBeforeItDeletes(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	w.Grant(harness.StockRole)
+	manager := w.Start(harness.Config{})
+	job := w.Submit(heldJob())
+	pod := w.Reach(job, "held")
+	w.Until("the job is in the runner's index", func() bool { return len(secretNames(w)) == 2 })
+	manager.Kill()
+	job.Abort()
+
+	cron := w.NewRunner()
+	cron.Configure(harness.Config{Kubernetes: reaperTable("1h", "1s", "1h")})
+	started := time.Now()
+	assert.Equal(t, map[string]string{pod.Name: "deleted job_over"}, reaperVerdicts(t, cron, 0))
+	assert.GreaterOrEqual(t, time.Since(started), 40*time.Second)
 	w.AwaitNoLeftovers()
 }
 

@@ -3,17 +3,46 @@ package e2e
 import (
 	"crypto/rand"
 	"encoding/hex"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gitlabrunner/gitlab-runner/ci/internal/gitlab"
 	"github.com/gitlabrunner/gitlab-runner/ci/internal/harness"
 )
 
-const takeovers = "gitlab_runner_kubernetes_job_takeovers_total"
+const (
+	takeovers = "gitlab_runner_kubernetes_job_takeovers_total"
+	// pastTakeover is longer than a manager needs to take over the job of one that has gone.
+	pastTakeover = 55 * time.Second
+	// jobsChooseNodes is the line of Config.Kubernetes that withoutANode needs.
+	jobsChooseNodes = "node_selector_overwrite_allowed = \".*\"\n"
+)
+
+// withoutANode has a job wait until a node is labelled with the world's namespace and "open".
+func withoutANode(w *harness.World, spec gitlab.JobSpec) gitlab.JobSpec {
+	spec.Vars = map[string]string{"KUBERNETES_NODE_SELECTOR_1": w.Namespace + "=open"}
+	return spec
+}
+
+func allRun(jobs ...*gitlab.Job) bool {
+	return !slices.ContainsFunc(jobs, func(job *gitlab.Job) bool { return job.Status().State != gitlab.Running })
+}
+
+// isKept reports whether a pod is still there, and is not being deleted.
+func isKept(w *harness.World, pod *corev1.Pod) bool {
+	now := w.Pod(pod.Name)
+	return now != nil && now.UID == pod.UID && now.DeletionTimestamp == nil
+}
+
+func secretNames(w *harness.World) []string {
+	return strings.Fields(w.Kubectl("get", "secrets", "-o", "jsonpath={.items[*].metadata.name}"))
+}
 
 // heirloom is a job that shows whether its log, masks, later stages and result all pass to a successor.
 func heirloom() gitlab.JobSpec {
@@ -43,11 +72,8 @@ func TestARestartedManagerGoesOn(t *testing.T) {
 	t.Parallel()
 	w := harness.New(t)
 	w.Grant(harness.StockRole)
-	runner := w.Start(harness.Config{Kubernetes: `node_selector_overwrite_allowed = ".*"`})
-	spec := heirloom()
-	running := w.Submit(spec)
-	spec.Vars = map[string]string{"KUBERNETES_NODE_SELECTOR_1": w.Namespace + "=open"}
-	waiting, ended := w.Submit(spec), w.Submit(spec)
+	runner := w.Start(harness.Config{Kubernetes: jobsChooseNodes})
+	running, waiting, ended := w.Submit(heirloom()), w.Submit(withoutANode(w, heirloom())), w.Submit(withoutANode(w, heirloom()))
 	w.AwaitLog(ended, "the scheduler says")
 	w.AwaitLog(running, "line-20")
 	w.Reach(running, "middle")
@@ -72,9 +98,9 @@ func TestJobsThatWaitForQuotaAreTakenOver(t *testing.T) {
 	w.Apply(`{apiVersion: v1, kind: ResourceQuota, metadata: {name: few}, spec: {hard: {pods: "0"}}}`)
 	runner := w.Start(harness.Config{})
 	job, canceled := w.Script("@once"), w.Script("true")
-	w.Until("both jobs and their roster are saved", func() bool {
-		return strings.Count(w.Kubectl("get", "secrets", "-o", "name"), "secret/") == 3
-	})
+	w.AwaitLog(job, "exceeded quota")
+	w.AwaitLog(canceled, "exceeded quota")
+	assert.Regexp(t, `^runner-\S+-state runner-\S+-state runner-jobs-\w+$`, strings.Join(secretNames(w), " "))
 
 	runner.Kill()
 	runner.Start()
@@ -117,7 +143,7 @@ func TestALiveTwinKeepsItsJob(t *testing.T) {
 	w := harness.New(t)
 	first := w.Start(harness.Config{})
 	job := w.Submit(heirloom())
-	w.Reach(job, "middle")
+	pod := w.Reach(job, "middle")
 
 	twin := w.NewRunner()
 	twin.WriteFile(".runner_system_id", first.SystemID)
@@ -126,6 +152,7 @@ func TestALiveTwinKeepsItsJob(t *testing.T) {
 	w.Until("the twin has looked at the job", func() bool {
 		return twin.Metric("gitlab_runner_api_request_statuses_total", `endpoint="request_job"`) > 0
 	})
+	w.Throughout(pastTakeover, "the first manager keeps its job", func() bool { return twin.Metric(takeovers) == 0 && isKept(w, pod) })
 	job.Release("middle")
 	assertInherited(t, w, job)
 	assert.Zero(t, twin.Metric(takeovers))

@@ -58,37 +58,25 @@ func TestAWaitEnds(t *testing.T) {
 	w.AwaitNoLeftovers()
 }
 
-func TestAFinishedPodGivesWayToABurstButNotForLong(t *testing.T) {
+// The link to the cluster is slow, so that a slot that is freed first would be filled well before the deletion.
+func TestAFinishedPodIsBeingDeletedBeforeItsSlotIsFree(t *testing.T) {
 	t.Parallel()
+	const pin = "karpenter.sh/do-not-disrupt"
 	w := harness.New(t)
-	w.Start(harness.Config{Concurrent: 6, Kubernetes: `
-node_selector = {"kubernetes.io/hostname" = "node1"}
-running_pod_annotations = {"karpenter.sh/do-not-disrupt" = "true"}`})
-	done := w.Submit(gitlab.JobSpec{Script: []string{"@on"}, Hold: []string{"on"}})
-	name := w.Reach(done, "on").Name
+	_, proxy := startBehindProxy(w, harness.Config{Concurrent: 1, Kubernetes: `running_pod_annotations = {"` + pin + `" = "true"}`})
+	done, next := w.Submit(heldJob()), w.Script("true")
+	pod := w.Reach(done, "held")
+	assert.Equal(t, "true", pod.Annotations[pin])
+	w.PatchPod(pod.Name, `{"metadata": {"finalizers": ["e2e.invalid/linger"]}}`)
 
-	w.GitLab.Inject(gitlab.Fault{Route: gitlab.Git, Delay: 5 * time.Minute})
-	var cloning []*gitlab.Job
-	for range 5 {
-		cloning = append(cloning, w.Script("true"))
-	}
-	for _, job := range cloning {
-		w.AwaitLog(job, "Getting source")
-	}
-	done.Release("on")
-	finished := w.Finish(done, gitlab.Success).FinishedAt
-	w.Until("the pod is gone", func() bool { return w.Pod(name) == nil })
+	proxy.SetSlow(time.Second, 0)
+	done.Release("held")
+	w.Until("the slot is filled again", func() bool { return next.Status().State != gitlab.Pending })
+	pod = w.Pod(pod.Name)
+	assert.NotNil(t, pod.DeletionTimestamp)
+	assert.Empty(t, pod.Annotations[pin])
 
-	var unpinned, deleted time.Time
-	for _, event := range w.PodEvents() {
-		switch pod := event.Pod; {
-		case pod.Name != name || event.Time.Before(finished):
-		case pod.DeletionTimestamp != nil && deleted.IsZero():
-			deleted = event.Time
-		case pod.Annotations["karpenter.sh/do-not-disrupt"] == "" && unpinned.IsZero():
-			unpinned = event.Time
-		}
-	}
-	assert.True(t, !unpinned.IsZero() && unpinned.Before(deleted), "the annotation does not wait")
-	assert.Greater(t, deleted.Sub(finished), 9*time.Second)
+	proxy.SetSlow(0, 0)
+	w.Finish(done, gitlab.Success)
+	w.Finish(next, gitlab.Success)
 }
