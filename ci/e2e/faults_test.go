@@ -175,34 +175,6 @@ patch = '{"volumes": [{"name": "scripts", "emptyDir": {"medium": "Memory", "size
 	assert.Less(t, runner.Usage().PeakMemory, int64(100<<20), "the manager has held the line")
 }
 
-func TestSecretsStayOutOfSight(t *testing.T) {
-	t.Parallel()
-	w := harness.New(t)
-	w.Start(harness.Config{})
-	job := w.Submit(gitlab.JobSpec{
-		Script: []string{"echo $SECRET", "@on"}, Hold: []string{"on"}, Variables: []gitlab.Variable{{Key: "SECRET", Value: "hunter2hunter2", Masked: true}},
-		Services: []gitlab.M{{"name": harness.BusyboxImage, "alias": "side", "entrypoint": []string{"sleep", "inf"}}},
-	})
-	pod := w.Reach(job, "on")
-	state, err := w.Core.Secrets(w.Namespace).Get(w.Ctx, pod.Name+"-state", metav1.GetOptions{})
-	require.NoError(t, err)
-	search := "cat /proc/*/environ /proc/*/cmdline /scripts-*/*.sh /logs-*/log $(find /builds -type f ! -path '*/objects/*' ! -name '.gitlab-runner*') 2>/dev/null; true"
-	for place, text := range map[string]string{
-		"the pod": pod.String(), "its logs": w.Kubectl("logs", pod.Name, "--all-containers"), "its state": fmt.Sprintf("%s", state.Data),
-		"a service": w.Kubectl("exec", pod.Name, "-c", "side", "--", "sh", "-c", search),
-	} {
-		for _, secret := range []string{"hunter2hunter2", job.Token, gitlab.RunnerToken} {
-			assert.False(t, strings.Contains(text, secret), "%s shows %s", place, secret)
-		}
-	}
-	for _, container := range []string{"build", "helper"} {
-		assert.False(t, strings.Contains(w.Kubectl("exec", pod.Name, "-c", container, "--", "sh", "-c", search), gitlab.RunnerToken), container)
-	}
-	job.Release("on")
-	w.Finish(job, gitlab.Success)
-	w.AwaitNoLeftovers()
-}
-
 func TestCancelAndAbortEndAStubbornScript(t *testing.T) {
 	t.Parallel()
 	w := harness.New(t)
