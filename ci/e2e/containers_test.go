@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -36,25 +37,29 @@ func TestTheHelperGoesOnWhenOnlyBuildDies(t *testing.T) {
 	w.AwaitNoLeftovers()
 }
 
-// A kubelet starts no further container of a pod while a postStart hook runs.
-func TestTheCloneDoesNotWaitForServicesButTheScriptDoes(t *testing.T) {
-	t.Parallel()
-	w := harness.New(t)
-	hook := w.GitLab.Unqueued(gitlab.JobSpec{Hold: []string{"starting"}})
-	patch := fmt.Sprintf("containers: [{name: slow, lifecycle: {postStart: {exec: {command: [sh, -c, '%s']}}}}]", hook.GateCommand("starting"))
-	w.Start(harness.Config{
-		Runner:     `environment = ["FF_USE_ADVANCED_POD_SPEC_CONFIGURATION=true"]`,
-		Kubernetes: fmt.Sprintf("pod_spec = [{patch = %q}]", patch),
+// A kubelet pulls one image at a time, so the stalled pull would hold up other tests. While it lasts, the
+// pod's status says that every container waits.
+func TestTheCloneDoesNotWaitForAServiceButTheScriptDoes(t *testing.T) {
+	w := harness.Exclusive(t)
+	w.Patience = 30 * time.Second
+	registry := startPrivateRegistry(t, w)
+	image := registry.push(t, w, "service")
+	registry.stall.Lock()
+	finishPull := sync.OnceFunc(registry.stall.Unlock)
+	t.Cleanup(finishPull)
+	// The missing volume keeps the helper from starting at once, as on a new node.
+	w.Start(harness.Config{Kubernetes: `volumes.config_map = [{name = "settings", mount_path = "/settings"}]`})
+	job := w.Submit(gitlab.JobSpec{
+		Script: []string{"@script"}, Payload: registry.credentials(registryPassword),
+		Services: []gitlab.M{{"name": image, "alias": "slow", "entrypoint": []string{"sleep", "inf"}}},
 	})
-	job := w.Submit(gitlab.JobSpec{Script: []string{"@script"}, Services: []gitlab.M{
-		{"name": harness.BusyboxImage, "alias": "slow", "entrypoint": []string{"sleep", "inf"}},
-		{"name": harness.BashImage, "alias": "last", "entrypoint": []string{"sleep", "inf"}},
-	}})
+	w.AwaitLog(job, `configmap "settings" not found`)
+	w.Kubectl("create", "configmap", "settings")
+	w.Until("the helper has started", func() bool { return strings.Contains(w.Kubectl("get", "events"), "Started container helper") })
 
-	w.Reach(hook, "starting")
 	w.AwaitLog(job, "Checking out")
-	w.Throughout(3*time.Second, "the script waits for the services", func() bool { return len(job.Reached("script")) == 0 })
-	hook.Release("starting")
+	w.Throughout(3*time.Second, "the script waits for the service", func() bool { return len(job.Reached("script")) == 0 })
+	finishPull()
 	w.Finish(job, gitlab.Success)
 	assert.Len(t, job.Reached("script"), 1)
 }

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -30,6 +31,8 @@ const registryUser, registryPassword = "robot", "the-registry-password"
 type privateRegistry struct {
 	address string
 	emptied atomic.Bool
+	// stall holds up every request while it is locked.
+	stall sync.RWMutex
 }
 
 func startPrivateRegistry(t *testing.T, w *harness.World) *privateRegistry {
@@ -39,6 +42,8 @@ func startPrivateRegistry(t *testing.T, w *harness.World) *privateRegistry {
 	require.NoError(t, err)
 	store := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
 	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.HandlerFunc(func(out http.ResponseWriter, in *http.Request) {
+		r.stall.RLock()
+		defer r.stall.RUnlock()
 		switch user, password, _ := in.BasicAuth(); {
 		case r.emptied.Load():
 			http.NotFound(out, in)
