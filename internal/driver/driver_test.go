@@ -192,7 +192,10 @@ func TestStopEndsAChildThatIgnoresSIGTERM(t *testing.T) {
 		script := `set -m; (trap '' TERM; echo on; while :; do echo tick; sleep 0.05; done) & wait`
 		_, marker := p.run(Build, script, once("on", func() { p.link.Stop(p.seq, time.Second) }))
 		assert.Equal(t, Marker{Seq: 1, ExitCode: 143, Reason: Stopped}, marker)
+		end := p.end
 		output, _ := p.run(Build, "sleep 0.3")
+		assert.Positive(t, p.link.SizeAtStop())
+		assert.Less(t, p.link.SizeAtStop(), end)
 		assert.Empty(t, output, "the child outlived its stage")
 	})
 }

@@ -55,7 +55,8 @@ func logCap(outputLimit int64) int64 { return 2*outputLimit + 1<<20 }
 func compact(script string) string {
 	var out strings.Builder
 	for line := range strings.Lines(script) {
-		if line = strings.TrimLeft(line, " \t"); line != "\n" && !strings.HasPrefix(line, "#") {
+		line = strings.TrimLeft(line, " \t")
+		if line != "\n" && !strings.HasPrefix(line, "#") {
 			out.WriteString(line)
 		}
 	}

@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"io"
+	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/utils/clock"
@@ -70,6 +72,9 @@ type Link struct {
 	discard chan struct{}
 	ready   chan struct{}
 	onReady func()
+
+	sizeAtStop  atomic.Int64
+	connectedAt atomic.Pointer[time.Time]
 	// unfenced is set once the pod has lied about the epoch. Only the opener of sessions uses it.
 	unfenced bool
 
@@ -108,9 +113,13 @@ func Dial(ctx context.Context, config Config) (*Link, error) {
 		done: make(chan struct{}), discard: make(chan struct{}), notedChanged: make(chan struct{}), ready: make(chan struct{}),
 	}
 	l.onReady = sync.OnceFunc(func() { close(l.ready) })
+	l.sizeAtStop.Store(math.MaxInt64)
 	first, err := l.open(life, ctx, false)
-	if errors.Is(err, ErrSuperseded) && l.checkOwner(ctx) == nil {
-		first, err = l.open(life, ctx, false)
+	if errors.Is(err, ErrSuperseded) {
+		err = l.checkOwner(ctx)
+		if err == nil {
+			first, err = l.open(life, ctx, false)
+		}
 	}
 	if err != nil {
 		cancel()
@@ -189,7 +198,20 @@ func (l *Link) Start(stage Stage) { l.update(func(d *desiredState) { d.stage = &
 // Stop sends SIGTERM to a stage's process group, and SIGKILL to what is left of it after grace. The
 // stage's marker follows.
 func (l *Link) Stop(seq int, grace time.Duration) {
+	l.sizeAtStop.Store(math.MaxInt64)
 	l.update(func(d *desiredState) { d.stop = &stop{seq, grace} })
+}
+
+// SizeAtStop is the length that the pod's log had when the last Stop arrived. Until the pod has said, it is
+// the largest int64.
+func (l *Link) SizeAtStop() int64 { return l.sizeAtStop.Load() }
+
+// ConnectedFor is how long the present session has been open, or zero between sessions.
+func (l *Link) ConnectedFor() time.Duration {
+	if at := l.connectedAt.Load(); at != nil {
+		return l.config.Clock.Since(*at)
+	}
+	return 0
 }
 
 // Abort ends a stage whose container has died. Its marker follows all that the stage has printed.

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"strconv"
 	"strings"
 	"sync"
@@ -128,6 +129,9 @@ func (s *session) readReplies(replies io.Reader) error {
 			close(s.hello)
 		case verb == "ready":
 			s.link.onReady()
+		case verb == "size":
+			size, _ := strconv.ParseInt(strings.TrimSpace(rest), 10, 64)
+			s.link.sizeAtStop.CompareAndSwap(math.MaxInt64, size)
 		case verb == "noted":
 			number, _ := strconv.Atoi(rest)
 			s.link.confirm(number)
@@ -155,6 +159,8 @@ func (s *session) hear() {
 
 // serve sends the desired state and a heartbeat until the session ends, and returns why it did.
 func (s *session) serve() error {
+	s.link.connectedAt.Store(new(s.link.config.Clock.Now()))
+	defer s.link.connectedAt.Store(nil)
 	beats := s.link.config.Clock.NewTicker(beatInterval)
 	defer beats.Stop()
 	var watching sync.WaitGroup

@@ -74,7 +74,7 @@ while read -r -t 60 verb a b c; do
 	beat) beat 1; reply beat ;;
 	follow) follow "$a" & ;;
 	run) run "$a" "$b" "$c" ;;
-	stop) echo "stop $a $b" >&6 ;;
+	stop) echo "stop $a $b" >&6; reply size "$(wc -c <"$private/log")" ;;
 	abort) echo "done $a 1 aborted" >&6 ;;
 	note)
 		# Two files take turns, so that one is always whole.

@@ -117,6 +117,25 @@ func TestEarliest(t *testing.T) {
 	}
 }
 
+func TestDrainGoesOn(t *testing.T) {
+	const much = 1 << 20
+	d := drain{window: stopWindow, giveUp: noon.Add(maxDrain), offset: 100}
+	for name, c := range map[string]struct {
+		status linkStatus
+		want   bool
+	}{
+		"a quiet stage":                    {linkStatus{now: noon, offset: 100, backlogEnd: 100, connectedFor: time.Hour}, false},
+		"a backlog on a slow link":         {linkStatus{now: noon, offset: much, backlogEnd: 2 * much, connectedFor: time.Hour}, true},
+		"a job that keeps printing":        {linkStatus{now: noon, offset: much, backlogEnd: 100, connectedFor: time.Hour}, false},
+		"a trickle":                        {linkStatus{now: noon, offset: 200, backlogEnd: much, connectedFor: time.Hour}, false},
+		"a stream that an outage broke":    {linkStatus{now: noon, resumed: noon.Add(-time.Minute)}, true},
+		"a stream that the job has broken": {linkStatus{now: noon}, false},
+		"nothing goes on for ever":         {linkStatus{now: d.giveUp, resumed: d.giveUp}, false},
+	} {
+		t.Run(name, func(t *testing.T) { assert.Equal(t, c.want, d.goesOn(c.status)) })
+	}
+}
+
 func TestMarkerOutcome(t *testing.T) {
 	died := &spec.Failure{Reason: spec.SystemFailure, ExitCode: 137, Message: "dead"}
 	for name, c := range map[string]struct {

@@ -118,8 +118,8 @@ func (j *journal) entries() []entry {
 	return slices.Clone(j.notes.Journal)
 }
 
-// record replaces an entry, or adds the next. An entry with an outcome goes to the pod with the next
-// notes, since until then a successor would arrive at that outcome by itself.
+// record replaces an entry, or adds the next. An entry with no outcome is sent to the pod at once. One with an
+// outcome can wait for the next notes, since a successor would read that outcome from the pod's log.
 func (j *journal) record(seq int, e entry) {
 	j.mu.Lock()
 	defer j.mu.Unlock()

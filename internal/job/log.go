@@ -97,7 +97,7 @@ func (l *jobLog) checkpoint(ctx context.Context, marks []trace.Mark) error {
 		case err != nil && l.saveMarks != nil:
 			l.marksInRecord = true
 		case errors.Is(err, errNoPod):
-			// What is lost with a pod is not read again, so there is nothing that a successor could repeat.
+			// With no pod there is no output that a successor could read a second time, so none needs a checkpoint.
 			return nil
 		default:
 			return err

@@ -161,7 +161,7 @@ func (r *run) provision(ctx context.Context) (event, error) {
 
 // save writes the job's record: the whole of it for the first pod, and the state from then on.
 func (r *run) save(ctx context.Context) error {
-	if r.state.Attempt > 0 || r.deps.Claim.IsSaved() {
+	if r.state.Phase != Provisioning || r.state.Attempt > 0 || r.deps.Claim.IsSaved() {
 		return r.deps.Claim.Save(ctx, r.state)
 	}
 	err := r.deps.Claim.Create(ctx, r.job.Assignment, r.state)
@@ -275,7 +275,7 @@ func (r *run) commit(ctx context.Context) error {
 		return err
 	}
 	r.apply(userCodeDue{})
-	return r.deps.Claim.Save(ctx, r.state)
+	return r.within(ctx, []*limit{r.plan.jobLimit}, r.save)
 }
 
 // report delivers the result before anything is removed, so that a manager that dies here leaves a

@@ -89,7 +89,7 @@ type Pod interface {
 	Explain(ctx context.Context, events bool)
 
 	// Delete removes the pod, and with last the job's own namespace. It may follow a failed Create, and
-	// may be repeated. It fails only if ctx ends.
+	// may be repeated. It fails if ctx ends, or if with last it leaves something that nothing else would remove.
 	Delete(ctx context.Context, last bool) error
 	// Close frees the handle, and leaves the pod as it is.
 	Close()

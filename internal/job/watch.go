@@ -11,14 +11,12 @@ import (
 const (
 	// stopGrace is how long a stage's processes have between SIGTERM and SIGKILL.
 	stopGrace = 10 * time.Second
-	// A draining stage is given up after a window in which its log has come slower than minDrainRate, in
-	// bytes a second, and at maxDrain in any case. So a slow link gets to deliver what it holds, and a job
-	// that keeps printing does not get to keep its pod.
+	// A draining stage's log is read a window at a time, for at most maxDrain. See drain.goesOn.
 	stopWindow   = stopGrace + 5*time.Second
 	lostWindow   = 5 * time.Second
-	minDrainRate = 2 << 10
+	minDrainRate = 2 << 10 // bytes a second
 	maxDrain     = 5 * time.Minute
-	// reconnectTime is how long after an outage the stream may take to be back. No window counts until then.
+	// reconnectTime is how long after an outage the stream may take to be back.
 	reconnectTime = 2 * time.Minute
 )
 
@@ -32,6 +30,7 @@ const (
 	stageStopping
 	// stageDraining is for a stage whose end may never show. Its log is read for as long as that flows.
 	stageDraining
+	stageGivenUp
 )
 
 // stageWatch copies one stage's output into the trace until the stage ends, and stops it if it must.
@@ -55,6 +54,25 @@ type drain struct {
 	offset  int64 // of the pod's log, at the start of this window
 }
 
+// linkStatus is how the link stands at the end of a window.
+type linkStatus struct {
+	now    time.Time
+	offset int64
+	// backlogEnd is the log's length when the stage was told to stop.
+	backlogEnd   int64
+	connectedFor time.Duration
+	// resumed is when the last outage ended.
+	resumed time.Time
+}
+
+// goesOn reports whether the drain gets another window. A stream that an outage has broken gets time to come
+// back, and a slow link gets to deliver its backlog. A job that keeps printing does not get to keep its pod.
+func (d drain) goesOn(s linkStatus) bool {
+	reconnecting := s.connectedFor < d.window && s.now.Sub(s.resumed) < reconnectTime
+	flowing := s.offset-d.offset >= minDrainRate*int64(d.window/time.Second) && d.offset < s.backlogEnd
+	return s.now.Before(d.giveUp) && (reconnecting || flowing)
+}
+
 func (w *stageWatch) follow(ctx context.Context) outcome {
 	r, link := w.runner, w.runner.pod.Link()
 	w.timer = time.NewTimer(w.timeLeft())
@@ -73,11 +91,12 @@ func (w *stageWatch) follow(ctx context.Context) outcome {
 	if containerOf(w.stage.name) == driver.Build {
 		buildDied = r.pod.BuildAlive().Done()
 	}
-	for {
+	for w.state != stageGivenUp {
 		canceling, serviceDied := w.stopSignals()
 		select {
 		case event := <-link.Events():
-			if w.copy(event) {
+			w.copy(event)
+			if event.Marker != nil && event.Marker.Seq == w.seq {
 				return w.outcomeOf(event.Marker)
 			}
 		case <-canceling:
@@ -97,15 +116,17 @@ func (w *stageWatch) follow(ctx context.Context) outcome {
 			}
 		case <-link.Done():
 			<-r.pod.Alive().Done()
-			return w.outcomeWithoutMarker()
+			w.state = stageGivenUp
 		case <-w.timer.C:
-			if w.isGivenUp(ctx) {
-				return w.outcomeWithoutMarker()
-			}
+			w.onTimer(ctx)
 		case <-ctx.Done():
 			return r.fatal(ctx, nil)
 		}
 	}
+	if w.drain.outcome.Fatal {
+		return w.drain.outcome
+	}
+	return r.lost()
 }
 
 // stopSignals returns what would stop the stage now.
@@ -122,16 +143,14 @@ func (w *stageWatch) stopSignals() (canceling, serviceDied <-chan struct{}) {
 	return canceling, serviceDied
 }
 
-// copy takes an event into the trace, and reports whether it ends the stage.
-func (w *stageWatch) copy(event driver.Event) bool {
+func (w *stageWatch) copy(event driver.Event) {
 	log := w.runner.log
 	log.cursor.Offset = event.End
 	if event.Marker == nil {
 		log.trace.Output(event.Output, event.End)
-		return false
+	} else {
+		w.warn(event.Marker)
 	}
-	w.warn(event.Marker)
-	return event.Marker.Seq == w.seq
 }
 
 // limit returns the limit that ends the present state. A stage that has ended under a predecessor has only
@@ -152,29 +171,27 @@ func (w *stageWatch) timeLeft() time.Duration {
 	return end.Sub(w.runner.claim.Now())
 }
 
-// isGivenUp handles the timer. Time is judged only with proof of ownership, since a gap in that gives
-// the stage more of it.
-func (w *stageWatch) isGivenUp(ctx context.Context) bool {
-	r := w.runner
-	if awaitProof(ctx, r.claim) != nil {
-		return false // The job's context is ending.
+// onTimer moves the stage on when its time is up. Time is judged only with proof of ownership, since a gap
+// in that gives the stage more of it.
+func (w *stageWatch) onTimer(ctx context.Context) {
+	r, link := w.runner, w.runner.pod.Link()
+	if err := awaitProof(ctx, r.claim); err != nil {
+		return // The job's context is ending.
 	}
-	now, d := r.claim.Now(), &w.drain
+	w.drain.giveUp = later(w.drain.giveUp, r.claim.Resumed().Add(maxDrain))
+	status := linkStatus{r.claim.Now(), r.log.cursor.Offset, link.SizeAtStop(), link.ConnectedFor(), r.resumed()}
 	switch {
 	case w.state != stageDraining && w.timeLeft() > 0:
 		w.timer.Reset(w.timeLeft())
 	case w.state != stageDraining:
 		limit, _ := w.limit()
 		w.stop(ctx, outcome{Failure: limit.failure, Fatal: limit.fatal})
-	case now.Sub(r.resumed()) < reconnectTime && r.pod.Alive().Err() == nil:
-		w.startDrain(d.outcome, d.window)
-	case now.Before(d.giveUp) && r.log.cursor.Offset-d.offset >= minDrainRate*int64(d.window/time.Second):
-		d.offset = r.log.cursor.Offset
-		w.timer.Reset(d.window)
+	case w.drain.goesOn(status):
+		w.drain.offset = status.offset
+		w.timer.Reset(w.drain.window)
 	default:
-		return true
+		w.state = stageGivenUp
 	}
-	return false
 }
 
 func (w *stageWatch) stop(ctx context.Context, why outcome) {
@@ -200,13 +217,6 @@ func (w *stageWatch) startDrain(o outcome, window time.Duration) {
 	r := w.runner
 	w.state, w.drain = stageDraining, drain{outcome: o, window: window, giveUp: r.claim.Now().Add(maxDrain), offset: r.log.cursor.Offset}
 	w.timer.Reset(window)
-}
-
-func (w *stageWatch) outcomeWithoutMarker() outcome {
-	if w.drain.outcome.Fatal {
-		return w.drain.outcome
-	}
-	return w.runner.lost()
 }
 
 func (w *stageWatch) outcomeOf(marker *driver.Marker) outcome {

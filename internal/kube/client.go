@@ -8,7 +8,10 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/cache"
+	"k8s.io/client-go/metadata"
 
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
 	"github.com/gitlabrunner/gitlab-runner/internal/driver"
@@ -25,6 +28,8 @@ type Client struct {
 	API *cluster.Client
 	// Exec returns a way to run programs in a pod's helper container.
 	Exec func(namespace, pod string) driver.Exec
+	// ListSecrets returns the names of the Secrets with a label, without fetching their data.
+	ListSecrets func(ctx context.Context, namespace, selector string) ([]string, error)
 
 	permissions *cache.Expiring
 }
@@ -32,7 +37,26 @@ type Client struct {
 // NewClient makes no call.
 func NewClient(api *cluster.Client) *Client {
 	exec := func(namespace, pod string) driver.Exec { return api.Exec(namespace, pod, driver.Helper) }
-	return &Client{API: api, Exec: exec, permissions: cache.NewExpiring()}
+	list := func(ctx context.Context, namespace, selector string) ([]string, error) {
+		return listSecrets(ctx, api, namespace, selector)
+	}
+	return &Client{API: api, Exec: exec, ListSecrets: list, permissions: cache.NewExpiring()}
+}
+
+func listSecrets(ctx context.Context, api *cluster.Client, namespace, selector string) (names []string, err error) {
+	client, err := metadata.NewForConfig(api.Config)
+	if err != nil {
+		return nil, err
+	}
+	secrets := client.Resource(corev1.SchemeGroupVersion.WithResource("secrets")).Namespace(namespace)
+	list, err := secrets.List(ctx, metav1.ListOptions{LabelSelector: selector}) // RBAC: list secrets
+	if err != nil {
+		return nil, err
+	}
+	for _, secret := range list.Items {
+		names = append(names, secret.Name)
+	}
+	return names, nil
 }
 
 // May reports whether the client has the permission. If the server cannot say, the answer is yes, and the

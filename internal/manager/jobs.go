@@ -36,7 +36,8 @@ func (m *manager) admit(r *runner, s session, a *spec.Assignment) *activeJob {
 }
 
 func (m *manager) countTaken() {
-	if m.taken++; m.taken == m.maxJobs {
+	m.taken++
+	if m.taken == m.maxJobs {
 		m.drain()
 	}
 }

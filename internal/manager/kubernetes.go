@@ -179,7 +179,8 @@ func introduce(runner *common.RunnerConfig) string {
 
 func (e *kubernetesExecutor) reconfigure(s session) {
 	current := s.(*kubernetesSession)
-	if line := introduce(current.runner); line != introduce(e.session.Swap(current).runner) {
+	before := e.session.Swap(current)
+	if line := introduce(current.runner); line != introduce(before.runner) {
 		logOf(e.platform.Log, current.runner).Info(line)
 	}
 	e.jobs.Reconfigure(current.runner)

@@ -132,7 +132,7 @@ func (m *metrics) jobEnded(runner *common.RunnerConfig, failure *spec.Failure, t
 }
 
 func (m *metrics) stageEnded(runner *common.RunnerConfig, stage string, took time.Duration) {
-	if runnerFlag(runner, featureflags.ExportHighCardinalityMetrics) {
+	if spec.RunnerFlag(runner, featureflags.ExportHighCardinalityMetrics) {
 		m.stageTime.WithLabelValues(m.labels(runner, stage)...).Observe(took.Seconds())
 	}
 }
@@ -147,9 +147,4 @@ func queuedTooLong(thresholds []common.JobQueuingDuration, info spec.Info, now t
 		return t.Threshold > 0 && info.QueuedSeconds > t.Threshold.Seconds() && (concerned || info.ProjectJobs == "")
 	}
 	return false
-}
-
-// runnerFlag reads a feature flag that jobs have no say in.
-func runnerFlag(runner *common.RunnerConfig, name string) bool {
-	return spec.RunnerFlag(runner, name)
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/internal/backoff"
 	"github.com/gitlabrunner/gitlab-runner/internal/network"
+	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 )
 
 const (
@@ -36,7 +37,7 @@ func pacingOf(config *common.Config, runner *common.RunnerConfig) pacing {
 		interval:     config.GetCheckInterval(),
 		strict:       runner.StrictCheckInterval,
 		maxRequests:  runner.GetRequestConcurrency(),
-		adaptive:     runnerFlag(runner, featureflags.UseAdaptiveRequestConcurrency),
+		adaptive:     spec.RunnerFlag(runner, featureflags.UseAdaptiveRequestConcurrency),
 		refusalLimit: runner.GetUnhealthyRequestsLimit(),
 		rest:         runner.GetUnhealthyInterval(),
 	}

@@ -8,6 +8,7 @@ import (
 	"gitlab.com/gitlab-org/gitlab-runner/helpers/featureflags"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 )
 
 const (
@@ -85,7 +86,7 @@ func (m *manager) rotateTokens(ctx context.Context, file configFile) {
 	for m.await(ctx, findDue) {
 		config := due.config()
 		log := logOf(m.log, config).WithField("expires", config.TokenExpiresAt)
-		if runnerFlag(config, featureflags.DisableAutomaticTokenRotation) {
+		if spec.RunnerFlag(config, featureflags.DisableAutomaticTokenRotation) {
 			log.Warnf("The runner's token will expire, and %s is set; `gitlab-runner reset-token` renews it", featureflags.DisableAutomaticTokenRotation)
 		} else if err := m.rotate(ctx, file, due); err != nil {
 			log.WithError(err).Error("Could not rotate the runner's token")

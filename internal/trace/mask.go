@@ -39,8 +39,8 @@ type Secrets struct {
 	AllTokens bool
 }
 
-// masker hides secrets. It takes only as much of its input as it
-// can judge for good, so a successor may go on from any offset at which it stopped.
+// masker hides secrets. It takes only as much of its input as it can judge for good, so a successor
+// may go on from any offset at which it stopped.
 //
 // Upstream's buildlogger is not used because its result depends on how writes are chunked, it shows
 // the rest of two secrets that overlap, and it ignores every prefix after the fifteenth.
@@ -69,7 +69,8 @@ func newMasker(secrets Secrets) *masker {
 func distinct(texts []string) [][]byte {
 	var list [][]byte
 	for _, text := range texts {
-		if text = strings.TrimSpace(text); text != "" {
+		text = strings.TrimSpace(text)
+		if text != "" {
 			list = append(list, []byte(text))
 		}
 	}

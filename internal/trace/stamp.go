@@ -44,7 +44,8 @@ func (s *stream) lines(out, text, header []byte) []byte {
 			out = append(out, s.prefix...)
 		}
 		out = append(out, line...)
-		if s.open = line[len(line)-1] != '\n'; s.open && header != nil {
+		s.open = line[len(line)-1] != '\n'
+		if s.open && header != nil {
 			out = append(out, '\n')
 		}
 	}

@@ -165,7 +165,9 @@ func (t *Trace) Close() {
 
 // flush writes out what s holds, and ends its line. If that cuts a secret in two, both parts are masked.
 func (t *Trace) flush(s *stream) {
-	s.inToken = t.masker.learnParts(s.held)
+	if len(s.held) > 0 {
+		s.inToken = t.masker.learnParts(s.held)
+	}
 	if len(s.held) > 0 && s.held[len(s.held)-1] != '\n' || len(s.held) == 0 && s.open {
 		s.held = append(s.held, '\n')
 	}

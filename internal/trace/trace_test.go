@@ -66,6 +66,7 @@ func TestASecretThatSpansTheEndOfAStage(t *testing.T) {
 			trace := newTrace(t, 1<<20, false)
 			trace.Output([]byte(c.before), 0)
 			trace.Advance(Cursor{}, "end\n")
+			trace.Advance(Cursor{})
 			trace.Output([]byte(c.after), 0)
 			assert.Equal(t, c.want, textOf(t, trace))
 		})

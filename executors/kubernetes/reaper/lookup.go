@@ -8,6 +8,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/internal/kube"
 	"github.com/gitlabrunner/gitlab-runner/internal/kube/store"
 )
 
@@ -21,7 +22,7 @@ type GitLab interface {
 type jobStore interface {
 	Read(context.Context, store.Key) (*store.Record, error)
 	OwnerOf(context.Context, *store.Record) (store.Liveness, error)
-	Remove(context.Context, *store.Record) error
+	TakeOver(context.Context, *store.Record) (*store.Claim, error)
 }
 
 // lookup is the jobStatusSource that asks the job store and GitLab.
@@ -76,9 +77,27 @@ func (l lookup) endJob(ctx context.Context, pod podFacts, status jobStatus, why 
 	return l.gitlab.FailJob(ctx, pod.jobID, status.record.Assignment.Payload.Token, why)
 }
 
-func (l lookup) removeRecord(ctx context.Context, status jobStatus) {
-	if status.record != nil {
-		// If this fails, a manager finds the record with no pod and removes it.
-		_ = l.jobs.Remove(ctx, status.record)
+// whileOwning claims the job, so that neither its last owner nor a successor can act beside remove. The record
+// is deleted if remove reports that the pod was.
+func (l lookup) whileOwning(ctx context.Context, status jobStatus, remove func(context.Context) bool) error {
+	if status.record == nil {
+		remove(ctx)
+		return nil
 	}
+	claim, err := l.jobs.TakeOver(ctx, status.record)
+	if kube.IsDenied(err) {
+		// A reaper that may only read Secrets leaves the record to a manager.
+		remove(ctx)
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer claim.Close()
+	return claim.Do(ctx, func(ctx context.Context) error {
+		if deleted := remove(ctx); deleted {
+			_ = claim.Delete(ctx) // If this fails, a manager finds the record with no pod and removes it.
+		}
+		return nil
+	})
 }

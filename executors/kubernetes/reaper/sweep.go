@@ -50,7 +50,7 @@ type jobStatusSource interface {
 	// lookUp leaves overSince to the caller. It is called for several pods at once.
 	lookUp(ctx context.Context, pod podFacts) jobStatus
 	endJob(ctx context.Context, pod podFacts, status jobStatus, why string) error
-	removeRecord(ctx context.Context, status jobStatus)
+	whileOwning(ctx context.Context, status jobStatus, remove func(context.Context) (deleted bool)) error
 }
 
 // sweep is one pass over a runner's pods.
@@ -147,7 +147,10 @@ func (s *sweep) scan(ctx context.Context, pods []podFacts) []Finding {
 			})
 		}
 		workers.Wait()
-		if !s.patient || !slices.Contains(settled, false) || time.Now().After(deadline) || backoff.Sleep(ctx, watchInterval) != nil {
+		if !s.patient || !slices.Contains(settled, false) || time.Now().After(deadline) {
+			return findings
+		}
+		if err := backoff.Sleep(ctx, watchInterval); err != nil {
 			return findings
 		}
 	}
@@ -197,22 +200,27 @@ func (s *sweep) remove(ctx context.Context, scanned podFacts) Finding {
 		return unless(newVerdict(Keep, Changed, "changed since the scan; %s", finding.Detail), nil)
 	case finding.Action != Delete:
 		return finding
-	case e.phase == jobLive:
-		// The job ends first, or its manager would report a lost pod and not the cause.
-		if err := s.source.endJob(ctx, pod, e, finding.Detail); err != nil {
-			return unless(newVerdict(Protect, Unknown, "cannot tell GitLab that %s: %v", finding.Detail, err), err)
+	}
+	var endErr, deleteErr error
+	claimErr := s.source.whileOwning(ctx, e, func(ctx context.Context) bool {
+		if e.phase == jobLive {
+			// The job ends first, so that its log names the cause.
+			endErr = s.source.endJob(ctx, pod, e, finding.Detail)
 		}
-	}
-
-	err = s.delete(ctx, pod)
-	if err == nil {
-		s.source.removeRecord(ctx, e)
-	}
+		if endErr == nil {
+			deleteErr = s.delete(ctx, pod)
+		}
+		return endErr == nil && deleteErr == nil
+	})
 	switch {
-	case apierrors.IsConflict(err):
+	case apierrors.IsConflict(claimErr), apierrors.IsNotFound(claimErr), apierrors.IsConflict(deleteErr):
 		return unless(newVerdict(Keep, Changed, "changed just before its deletion"), nil)
-	case err != nil && !apierrors.IsNotFound(err):
-		finding.Err = err
+	case claimErr != nil:
+		return unless(newVerdict(Protect, Unknown, "%v", claimErr), claimErr)
+	case endErr != nil:
+		return unless(newVerdict(Protect, Unknown, "cannot tell GitLab that %s: %v", finding.Detail, endErr), endErr)
+	case !apierrors.IsNotFound(deleteErr):
+		finding.Err = deleteErr
 	}
 	return finding
 }

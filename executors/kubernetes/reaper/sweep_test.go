@@ -19,6 +19,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -38,8 +39,8 @@ type scene struct {
 	events   []string
 	inquired map[int64]int
 	// answer is called with the lock held, and told how often the job has been asked about.
-	answer    func(pod *corev1.Pod, times int) jobStatus
-	endJobErr error
+	answer              func(pod *corev1.Pod, times int) jobStatus
+	endJobErr, claimErr error
 }
 
 func newScene(pods int, answer func(*corev1.Pod, int) jobStatus) *scene {
@@ -105,7 +106,12 @@ func (s *scene) endJob(_ context.Context, pod podFacts, _ jobStatus, _ string) e
 	return s.endJobErr
 }
 
-func (*scene) removeRecord(context.Context, jobStatus) {}
+func (s *scene) whileOwning(ctx context.Context, _ jobStatus, remove func(context.Context) bool) error {
+	if s.claimErr == nil {
+		remove(ctx)
+	}
+	return s.claimErr
+}
 
 func (s *scene) sweep(t testing.TB, dryRun bool) (Report, counters) {
 	t.Helper()
@@ -190,6 +196,14 @@ func TestALiveJobIsToldBeforeItsPodGoes(t *testing.T) {
 	report, _ = s.sweep(t, false)
 	require.NoError(t, report.Err())
 	assert.Equal(t, []string{"end 1", "end 1", "delete 1"}, s.events)
+}
+
+func TestAJobThatSomeoneElseClaimsFirstIsLeftAlone(t *testing.T) {
+	s := newScene(1, always(jobStatus{phase: jobLive, owner: ownerGone}))
+	s.claimErr = apierrors.NewConflict(corev1.Resource("secrets"), "1-state", errors.New("it has changed"))
+	report, _ := s.sweep(t, false)
+	assert.Equal(t, Changed, report.Findings[0].Reason)
+	assert.Empty(t, s.events)
 }
 
 func TestFactsOf(t *testing.T) {

@@ -2,12 +2,8 @@ package executor
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"encoding/base32"
-	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/sirupsen/logrus"
 	"gitlab.com/gitlab-org/gitlab-runner/helpers/featureflags"
@@ -75,16 +71,18 @@ func (p *jobPods) Open(j *spec.Job, s job.State, ref jobpod.Ref, log jobpod.Log)
 	if j != nil {
 		if planned, err := planPod(j, s, &ref); err == nil {
 			plan = planned
+		} else {
+			_, plan.BearerToken, _ = podspec.Target(j)
 		}
 	}
-	// If the job's own token is of no use, the runner's may be.
+	// The error says that no client could be made with the job's token. The runner's own is used then.
 	opts, _ := p.options(j, s, plan, log)
 	return pod.New(opts, ref)
 }
 
 // planPod keeps the name of a pod that the record has named, and the namespace of any earlier pod.
 func planPod(j *spec.Job, s job.State, named *jobpod.Ref) (*podspec.Plan, error) {
-	opts := podspec.Options{Suffix: nameSuffix(j.Assignment, s.Attempt), PullAttempt: s.PullAttempts, DockerConfig: dockerConfig()}
+	opts := podspec.Options{Suffix: store.PodSuffix(j.Assignment, s.Attempt), PullAttempt: s.PullAttempts, DockerConfig: dockerConfig()}
 	if named != nil {
 		opts.Name = named.Name
 	}
@@ -92,12 +90,6 @@ func planPod(j *spec.Job, s job.State, named *jobpod.Ref) (*podspec.Plan, error)
 		opts.Namespace = earlier.Namespace
 	}
 	return podspec.ForJob(j, opts)
-}
-
-// nameSuffix ends a pod's name. No one can foresee it without the job's token.
-func nameSuffix(a spec.Assignment, attempt int) string {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%d %s %d %d", a.Payload.ID, a.Payload.Token, a.Received.UnixNano(), attempt))
-	return strings.ToLower(base32.StdEncoding.EncodeToString(sum[:5]))
 }
 
 // dockerConfig returns the manager's own registry logins, if it has any.
@@ -118,7 +110,7 @@ func dockerConfig() []byte {
 func (p *jobPods) options(j *spec.Job, s job.State, plan *podspec.Plan, log jobpod.Log) (pod.Options, error) {
 	e, k := p.executor, &p.runner.Kubernetes
 	opts := pod.Options{
-		Client: p.conn.client, Watches: &e.watches, EarlyAttaches: e.earlyAttaches, Config: k, Owner: p.claim, Log: log,
+		Client: p.conn.client, RunnerClient: p.conn.client, Watches: &e.watches, EarlyAttaches: e.earlyAttaches, Config: k, Owner: p.claim, Log: log,
 		Warn: func(message string) { p.log.Warn(message) }, WarnOnce: e.warnOnce, Plan: plan, PullAttempts: s.PullAttempts,
 		Committed: !s.Attached.IsZero(), Replaceable: s.MayReplacePod(),
 		Observer: observer{pods: p, atHome: plan.BearerToken == "" && plan.Pod.Namespace == k.GetNamespace()},
@@ -134,7 +126,7 @@ func (p *jobPods) options(j *spec.Job, s job.State, plan *podspec.Plan, log jobp
 	}
 	api, err := p.conn.client.API.WithToken(plan.BearerToken)
 	if err == nil {
-		opts.Client, opts.OwnToken = kube.NewClient(api), true
+		opts.Client = kube.NewClient(api)
 	}
 	return opts, err
 }

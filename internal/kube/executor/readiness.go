@@ -102,7 +102,8 @@ func (r *readiness) ask(ctx context.Context, client *kube.Client, runner *common
 			return fmt.Errorf("the runner may not %s: grant that to its service account", need)
 		}
 	}
-	if !r.badSetup.Swap(false) || k.NamespacePerJob || k.NamespaceOverwriteAllowed != "" || k.ServiceAccountOverwriteAllowed != "" {
+	suspected := r.badSetup.Swap(false)
+	if !suspected || k.NamespacePerJob || k.NamespaceOverwriteAllowed != "" || k.ServiceAccountOverwriteAllowed != "" {
 		return nil
 	}
 	pod, err := podspec.Typical(runner)

@@ -39,6 +39,13 @@ func (a api) patchAccess() cluster.Access {
 	return cluster.Access{Verb: "patch", Resource: "pods", Namespace: a.namespace}
 }
 
+// isOutage reports whether an error is worth waiting out. A refusal of the runner's own credentials in its
+// own namespace is, since it is not the job's doing and a grant can end it.
+func (a api) isOutage(err error) bool {
+	kind, atHome := kube.KindOf(err), a.opts.Client == a.opts.RunnerClient && a.namespace == a.opts.Config.GetNamespace()
+	return kind == kube.Unavailable || kind == kube.Unauthorized && atHome
+}
+
 // fenced has a call wait for proof that the pod is still ours.
 func (a api) fenced(call kube.Call) kube.Call {
 	return func(ctx context.Context) error { return a.opts.Owner.Do(ctx, call) }

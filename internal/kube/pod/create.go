@@ -26,22 +26,13 @@ const (
 		"or its services and their commands"
 )
 
-// ownership says whether an object is left for its maker to delete.
-type ownership int
-
-const (
-	// maybeUnowned is the zero value, since a predecessor may have got only halfway.
-	maybeUnowned ownership = iota
-	// ownedOrAbsent needs no call.
-	ownedOrAbsent
-)
-
 // creator makes a pod and what goes with it.
 type creator struct {
-	api         api
-	ref         jobpod.Ref
-	progress    *progress
-	credentials ownership
+	api      api
+	ref      jobpod.Ref
+	progress *progress
+	// credentialsOwned says that the plan's Secret needs no deletion: it has an owner, or there is none.
+	credentialsOwned bool
 }
 
 func (c *creator) create(ctx context.Context) (*corev1.Pod, error) {
@@ -93,7 +84,7 @@ func (c *creator) createWithRetry(ctx context.Context, what string, create kube.
 		case kind == kube.NotReady:
 			opts.Owner.Publish(ctx)
 			c.progress.waitFor(err.Error(), warm)
-		case kind == kube.Unavailable, kind == kube.Unauthorized && !opts.OwnToken && c.ref.Namespace == opts.Config.GetNamespace():
+		case c.api.isOutage(err):
 			opts.Owner.Publish(ctx)
 			c.progress.waitFor("the cluster does not take "+what+": "+err.Error(), warm)
 		default:
@@ -102,7 +93,8 @@ func (c *creator) createWithRetry(ctx context.Context, what string, create kube.
 		}
 		return true
 	}
-	switch err := kube.Retry(ctx, opts.Config, again, c.api.fenced(create)); {
+	err := kube.Retry(ctx, opts.Config, again, c.api.fenced(create))
+	switch {
 	case err == nil:
 		return nil
 	case kube.KindOf(err) == kube.TooLarge:
@@ -179,14 +171,14 @@ func (c *creator) awaitObject(ctx context.Context, what string, get kube.Call) e
 func (c *creator) createCredentials(ctx context.Context) error {
 	secret := c.api.opts.Plan.Secret
 	if secret == nil {
-		c.credentials = ownedOrAbsent
+		c.credentialsOwned = true
 		return nil
 	}
 	owned := c.api.opts.Owner.Adopt(&secret.ObjectMeta)
 	return c.createWithRetry(ctx, "Secret "+secret.Name, func(ctx context.Context) error {
 		_, err := c.api.secrets().Create(ctx, secret, metav1.CreateOptions{}) // RBAC: create secrets
 		if err == nil && owned {
-			c.credentials = ownedOrAbsent
+			c.credentialsOwned = true
 		}
 		return ignoreExisting(err)
 	})
@@ -195,12 +187,12 @@ func (c *creator) createCredentials(ctx context.Context) error {
 // createDependents makes what the pod owns. The job can run without any of it.
 func (c *creator) createDependents(ctx context.Context, pod *corev1.Pod) {
 	plan, owner := c.api.opts.Plan, []metav1.OwnerReference{{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID}}
-	if secret := plan.Secret; c.credentials == maybeUnowned {
+	if secret := plan.Secret; !c.credentialsOwned {
 		secret.OwnerReferences = owner
 		c.bestEffort(ctx, cluster.Access{Verb: "update", Resource: "secrets"}, "a crash may leave the job's Secret behind", func(ctx context.Context) error {
 			_, err := c.api.secrets().Update(ctx, secret, metav1.UpdateOptions{}) // RBAC: update secrets
 			if err == nil {
-				c.credentials = ownedOrAbsent
+				c.credentialsOwned = true
 			}
 			return err
 		})

@@ -21,16 +21,9 @@ const exitPatience = 500 * time.Millisecond
 func (p *Pod) Delete(ctx context.Context, last bool) error {
 	p.lose(errClosed)
 	opts, ref := p.api.opts, p.ref
-	// An object that is gone, or is another by now, counts as removed.
-	try := func(action string, call kube.Call) {
-		err := p.api.change(ctx, call)
-		if err != nil && ctx.Err() == nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) && !apierrors.IsInvalid(err) {
-			opts.Warn(fmt.Sprintf("Could not %s: %v", action, err))
-		}
-	}
 	if len(ref.Resting) > 0 && ref.UID != "" && (p.monitor == nil || p.monitor.tracker.pod().Spec.NodeName != "") {
-		try("take the running annotations off pod "+ref.Name, func(ctx context.Context) error {
-			return Annotate(ctx, opts.Client, ref, ref.Resting)
+		_ = p.api.cleanUp(ctx, "take the running annotations off pod "+ref.Name, func(ctx context.Context, client *kube.Client) error {
+			return Annotate(ctx, client, ref, ref.Resting)
 		})
 	}
 
@@ -40,21 +33,20 @@ func (p *Pod) Delete(ctx context.Context, last bool) error {
 	if ref.UID != "" {
 		options.Preconditions = metav1.NewUIDPreconditions(ref.UID)
 	}
-	try("delete pod "+ref.Name, func(ctx context.Context) error {
+	err := p.api.cleanUp(ctx, "delete pod "+ref.Name, func(ctx context.Context, client *kube.Client) error {
 		if link := p.Link(); link != nil && !hooked {
 			link.Exit()
 		}
-		return p.api.pods().Delete(ctx, ref.Name, options) // RBAC: delete pods
+		return client.API.Core.Pods(ref.Namespace).Delete(ctx, ref.Name, options) // RBAC: delete pods
 	})
-	if p.credentials == maybeUnowned {
-		name := ref.Name + "-credentials"
-		try("delete Secret "+name, func(ctx context.Context) error {
-			return p.api.secrets().Delete(ctx, name, metav1.DeleteOptions{}) // RBAC: delete secrets
+	if name := ref.Name + "-credentials"; !p.credentialsOwned {
+		_ = p.api.cleanUp(ctx, "delete Secret "+name, func(ctx context.Context, client *kube.Client) error {
+			return client.API.Core.Secrets(ref.Namespace).Delete(ctx, name, metav1.DeleteOptions{}) // RBAC: delete secrets
 		})
 	}
 	if last && ref.OwnNamespace {
-		try("delete namespace "+ref.Namespace, func(ctx context.Context) error {
-			return p.api.core().Namespaces().Delete(ctx, ref.Namespace, metav1.DeleteOptions{}) // RBAC: delete namespaces
+		err = p.api.cleanUp(ctx, "delete namespace "+ref.Namespace, func(ctx context.Context, client *kube.Client) error {
+			return client.API.Core.Namespaces().Delete(ctx, ref.Namespace, metav1.DeleteOptions{}) // RBAC: delete namespaces
 		})
 	}
 	if link := p.Link(); link != nil && !hooked {
@@ -63,7 +55,28 @@ func (p *Pod) Delete(ctx context.Context, last bool) error {
 		case <-time.After(exitPatience):
 		}
 	}
+	// In the runner's namespace the cluster deletes the pod with its owner. Elsewhere nothing would.
+	if last && ref.UID != "" && ref.Namespace != opts.Config.GetNamespace() && err != nil {
+		return err
+	}
 	return context.Cause(ctx)
+}
+
+// cleanUp logs a call that fails. An object that is gone, or is another by now, counts as removed.
+func (a api) cleanUp(ctx context.Context, action string, call func(context.Context, *kube.Client) error) error {
+	err := a.change(ctx, func(ctx context.Context) error {
+		err := call(ctx, a.opts.Client)
+		if err != nil && kube.KindOf(err) == kube.Unauthorized && a.opts.Client != a.opts.RunnerClient {
+			// The job's own token may have expired.
+			return call(ctx, a.opts.RunnerClient)
+		}
+		return err
+	})
+	if err == nil || apierrors.IsNotFound(err) || apierrors.IsConflict(err) || apierrors.IsInvalid(err) {
+		return nil
+	}
+	a.opts.Warn(fmt.Sprintf("Could not %s: %v", action, err))
+	return err
 }
 
 func hasPreStop(pod *corev1.Pod) bool {

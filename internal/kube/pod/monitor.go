@@ -1,6 +1,7 @@
 package pod
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -55,8 +56,10 @@ func (m *monitor) run(alive context.Context) {
 		m.mu.Lock()
 		m.checkLocked(pod)
 		m.mu.Unlock()
-		if removal := removalOf(pod.Pod); removal != "" && alive.Err() == nil && m.progress.isFirst("removal") {
-			m.api.opts.Log.Warnf("Pod %s %s. The job goes on for as long as its grace period lasts.", pod.Name, removal)
+		if removal := removalOf(pod.Pod); removal != "" && alive.Err() == nil {
+			m.progress.once("removal", func() {
+				m.api.opts.Log.Warnf("Pod %s %s. The job goes on for as long as its grace period lasts.", pod.Name, removal)
+			})
 		}
 		var again <-chan time.Time
 		if pod.DeletionTimestamp != nil {
@@ -108,26 +111,29 @@ func (m *monitor) reportServices(ctx context.Context, pod *corev1.Pod) {
 	if removalOf(pod) != "" || pod.Status.Reason != "" {
 		return
 	}
-	opts := m.api.opts
-	for _, name := range opts.Plan.ServiceContainers {
-		end := statusOf(pod, name).State.Terminated
-		if end == nil || !m.progress.isFirst("exit of "+name) {
-			continue
+	for _, name := range m.api.opts.Plan.ServiceContainers {
+		if statusOf(pod, name).State.Terminated != nil {
+			m.progress.once("exit of "+name, func() { m.reportService(ctx, pod, name) })
 		}
-		text := fmt.Sprintf("Service %q (%s) has exited with code %d", name, containerOf(pod, name).Image, end.ExitCode)
-		if end.Reason == "OOMKilled" {
-			text += ": " + outOfMemory(pod, name)
-		}
-		if lines := strings.TrimSpace(m.api.lastLinesOf(ctx, name)); lines != "" {
-			text += ". Its last lines:\n" + lines
-		}
-		opts.Log.Warnf("%s", text)
-		if _, awaited := opts.Plan.HealthPorts[name]; awaited {
-			m.mu.Lock()
-			close(m.serviceDied)
-			m.serviceDied = make(chan struct{})
-			m.mu.Unlock()
-		}
+	}
+}
+
+func (m *monitor) reportService(ctx context.Context, pod *corev1.Pod, name string) {
+	opts, end := m.api.opts, statusOf(pod, name).State.Terminated
+	text := fmt.Sprintf("Service %q (%s) has exited with code %d", name, containerOf(pod, name).Image, end.ExitCode)
+	if end.Reason == "OOMKilled" {
+		text += ": " + outOfMemory(pod, name)
+	}
+	// A service that could not be started has no log, and the runtime's message says why.
+	if lines := strings.TrimSpace(cmp.Or(m.api.lastLinesOf(ctx, name), end.Message)); lines != "" {
+		text += ". Its last lines:\n" + lines
+	}
+	opts.Log.Warnf("%s", text)
+	if _, awaited := opts.Plan.HealthPorts[name]; awaited {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		close(m.serviceDied)
+		m.serviceDied = make(chan struct{})
 	}
 }
 

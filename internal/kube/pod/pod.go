@@ -50,8 +50,9 @@ type Observer interface {
 
 // Options are what a Pod works with.
 type Options struct {
-	Client  *kube.Client
-	Watches *Watches
+	// Client is RunnerClient, unless the job has brought credentials of its own.
+	Client, RunnerClient *kube.Client
+	Watches              *Watches
 	// EarlyAttaches bounds the tries at attaching, to all pods together, before the kubelet has reported.
 	EarlyAttaches *rate.Limiter
 	Config        *common.KubernetesConfig
@@ -66,8 +67,6 @@ type Options struct {
 	// PullAttempts holds, by container, the index of the pull policy that the plan uses.
 	PullAttempts map[string]int
 	OutputLimit  int64
-	// OwnToken says that Client has credentials that the job has brought.
-	OwnToken bool
 	// Committed says that the pod may have had user code already, and Replaceable that it has a successor.
 	Committed, Replaceable bool
 	// HelperNeedsBuild says that even the helper's stages must wait for the build container.
@@ -87,14 +86,15 @@ type Pod struct {
 
 	monitor *monitor // nil until the pod is known to exist
 	stream  *stream  // nil until it is attached to
-	// credentials says whether the pod may have a Secret that nothing else would delete.
-	credentials ownership
-	announced   bool // the job's log has been told that the pod is ready
+	// ready is closed when all containers have started, and the job's log has been told.
+	ready chan struct{}
+	// credentialsOwned is false for a pod that a predecessor made, which may have got only halfway.
+	credentialsOwned bool
 }
 
 // New returns a handle on the pod that ref names. It makes no call.
 func New(opts Options, ref jobpod.Ref) *Pod {
-	p := &Pod{api: api{&opts, ref.Namespace, ref.Name}, ref: ref, progress: newProgress(opts.Log)}
+	p := &Pod{api: api{&opts, ref.Namespace, ref.Name}, ref: ref, progress: newProgress(opts.Log), ready: make(chan struct{})}
 	p.alive, p.lose = context.WithCancelCause(context.Background())
 	return p
 }
@@ -113,7 +113,7 @@ func (p *Pod) Describe() string {
 func (p *Pod) Create(ctx context.Context) error {
 	c := creator{api: p.api, ref: p.ref, progress: p.progress}
 	pod, err := c.create(ctx)
-	p.ref, p.credentials = c.ref, c.credentials
+	p.ref, p.credentialsOwned = c.ref, c.credentialsOwned
 	if err == nil {
 		p.watch(pod)
 	}
@@ -147,7 +147,7 @@ func (p *Pod) Rejoin(ctx context.Context) error {
 	}
 	p.attached(s)
 	if p.api.opts.Committed {
-		p.announced = true
+		close(p.ready)
 		return p.annotate(ctx)
 	}
 	return nil
@@ -227,7 +227,8 @@ func (p *Pod) Explain(ctx context.Context, events bool) {
 		return
 	}
 	opts, tracker := p.api.opts, p.monitor.tracker
-	if len(opts.Plan.ServiceContainers) > 0 && tracker.refresh(ctx) == nil {
+	if len(opts.Plan.ServiceContainers) > 0 {
+		_ = tracker.refresh(ctx) // Without an answer, what the watch has brought will do.
 		p.monitor.reportServices(ctx, tracker.pod())
 	}
 	if events && opts.Config.GetPrintPodWarningEvents() {

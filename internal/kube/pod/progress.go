@@ -86,13 +86,16 @@ func (p *progress) waitFor(reason, kind string) {
 	})
 }
 
-// isFirst reports whether the job's log has yet to hear of the subject.
-func (p *progress) isFirst(subject string) (first bool) {
+// once calls report the first time that a subject comes up.
+func (p *progress) once(subject string, report func()) {
+	var seen bool
 	p.update(func() {
-		first = !p.logged.Has(subject)
+		seen = p.logged.Has(subject)
 		p.logged.Insert(subject)
 	})
-	return first
+	if !seen {
+		report()
+	}
 }
 
 // finish says in one line where the time went, and reports whether all of that was under this manager.
@@ -109,8 +112,8 @@ func (p *progress) finish(node string) (s Startup, whole bool) {
 func (p *progress) printEvents(events []corev1.Event, eventType string) {
 	for _, event := range events {
 		text := event.Type + " " + detail(event.Reason, event.Message)
-		if cmp.Or(eventType, event.Type) == event.Type && p.isFirst(text) {
-			p.log.Infof("Pod event: %s", text)
+		if cmp.Or(eventType, event.Type) == event.Type {
+			p.once(text, func() { p.log.Infof("Pod event: %s", text) })
 		}
 	}
 }

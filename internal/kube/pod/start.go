@@ -1,6 +1,7 @@
 package pod
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -56,32 +57,43 @@ func (p *Pod) Attach(ctx context.Context) error {
 		}
 		if p.isReady() {
 			p.announce(ctx)
+		} else {
+			p.tasks.Go(func() { _ = p.whileAlive(p.alive, p.announceWhenReady) })
 		}
 		return nil
 	})
 }
 
+func (p *Pod) announceWhenReady(ctx context.Context) error {
+	for buildReady := p.stream.link.Ready(); ; {
+		_, changed := p.monitor.tracker.current()
+		if p.isReady() {
+			p.announce(ctx)
+			return nil
+		}
+		select {
+		case <-buildReady:
+			buildReady = nil
+		case <-changed:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
 // AwaitReady implements job.Pod.
 func (p *Pod) AwaitReady(ctx context.Context) error {
-	if p.announced {
-		return nil
+	select {
+	case <-p.ready:
+	case <-p.alive.Done():
+	case <-ctx.Done():
 	}
-	return p.whileAlive(ctx, func(ctx context.Context) error {
-		for ready := p.stream.link.Ready(); ; {
-			_, changed := p.monitor.tracker.current()
-			if p.isReady() {
-				p.announce(ctx)
-				return nil
-			}
-			select {
-			case <-ready:
-				ready = nil
-			case <-changed:
-			case <-ctx.Done():
-				return context.Cause(ctx)
-			}
-		}
-	})
+	select {
+	case <-p.ready:
+		return nil
+	default:
+		return cmp.Or(context.Cause(p.alive), context.Cause(ctx))
+	}
 }
 
 func (p *Pod) isReady() bool {
@@ -180,11 +192,12 @@ func (p *Pod) checkNode(ctx context.Context) error {
 // and what services print if the job asks for that.
 func (p *Pod) announce(ctx context.Context) {
 	opts, pod := p.api.opts, p.monitor.tracker.pod()
-	p.announced = true
+	defer close(p.ready)
 	if opts.PrintEvents {
 		p.progress.printEvents(p.api.events(ctx, pod), "")
 	}
-	if startup, ours := p.progress.finish(pod.Spec.NodeName); ours {
+	startup, whole := p.progress.finish(pod.Spec.NodeName)
+	if whole {
 		opts.Observer.Started(startup)
 	}
 	if opts.Plan.HonorsEntrypoint {

@@ -21,7 +21,8 @@ const (
 	// denialPatience outlasts the refusals of an API server that has just started.
 	denialPatience = 15 * time.Second
 	// maxUnreachable is how long a job waits for a pod that the API server shows but cannot exec into.
-	maxUnreachable = 5 * time.Minute
+	maxUnreachable     = 5 * time.Minute
+	maxEarlyAttachWait = 10 * time.Second
 	// quietOutage is how long a broken stream goes unmentioned.
 	quietOutage = 3 * time.Second
 )
@@ -57,10 +58,15 @@ func (s *stream) attach(ctx context.Context) error {
 		// Only the kubelet knows when a hook is done, and an entrypoint's log cannot be read before its report.
 		canRun, early = isUp, nil
 	}
-	for {
+	// The kubelet reports nothing until it has pulled the services' images too, so for those we keep trying.
+	keepTrying := len(early) > 0 && len(s.tracker.pod().Spec.Containers) > 2
+	for later := backoff.New(time.Second, maxEarlyAttachWait); ; {
 		var tryEarly <-chan time.Time
-		if len(early) > 0 {
+		switch {
+		case len(early) > 0:
 			tryEarly, early = time.After(early[0]), early[1:]
+		case keepTrying:
+			tryEarly = time.After(later.Next())
 		}
 		for due := false; !due; {
 			pod, changed := s.tracker.current()
@@ -75,7 +81,10 @@ func (s *stream) attach(ctx context.Context) error {
 				return context.Cause(ctx)
 			}
 		}
-		if opts.EarlyAttaches.Allow() && s.dial(ctx) == nil {
+		if allowed := opts.EarlyAttaches.Allow(); !allowed {
+			continue
+		}
+		if err := s.dial(ctx); err == nil {
 			return nil
 		}
 	}
@@ -133,7 +142,8 @@ func (s *stream) dial(ctx context.Context) error {
 	return err
 }
 
-// verify shows that a session leads to our pod: if the name has our UID now, it has had it all along.
+// verify checks that a session leads to our pod. A deleted pod never comes back, so if the pod of that name
+// has our UID after the session opened, it had it when the session opened too.
 func (s *stream) verify(ctx context.Context) error {
 	if err := s.tracker.refresh(ctx); err != nil {
 		return err
@@ -151,10 +161,15 @@ func (s *stream) onDisconnect(ctx context.Context, cause error, since time.Durat
 		// The waits keep growing while a job breaks each new stream at once.
 		s.waits = backoff.New(firstRedial, s.api.opts.Config.GetRetryBackoffMax())
 	}
+	// The watch may be behind, so ask whether the pod is gone.
+	var apiErr error
+	if since >= time.Second {
+		apiErr = s.tracker.refresh(ctx)
+	}
 	switch {
 	case since < time.Second:
 		s.unreachable = 0
-	case s.tracker.refresh(ctx) != nil: // The watch may be behind, and the pod gone.
+	case apiErr != nil && s.api.isOutage(apiErr):
 		s.unreachable = 0
 		s.apiError.Store(new(s.api.opts.Owner.Now()))
 	default:

@@ -169,6 +169,8 @@ func (r *recovery) visit(ctx context.Context, key store.Key, job *candidate, unr
 	case forget:
 		jobs.Forget(key)
 		return longWait, r.forgetLegacy(ctx, key, job)
+	case deleteRecord:
+		return store.TakeoverAfter, jobs.Remove(ctx, record)
 	case leaveToReaper:
 		if ref := record.State.Pod; len(ref.Resting) > 0 && ref.UID != "" {
 			err = pod.Annotate(ctx, r.opts.Client, *ref, ref.Resting)
@@ -204,6 +206,10 @@ func (r *recovery) look(ctx context.Context, key store.Key, job *candidate) (*st
 	if err != nil || seen.owner != store.Gone {
 		return record, seen, err
 	}
+	seen.superseded, err = r.opts.Store.IsSuperseded(ctx, record)
+	if err != nil {
+		return nil, seen, err
+	}
 	if r.opts.Runner().Kubernetes.Reaper != nil && job.hasLivePod(record.State.Pod) {
 		live, err := r.opts.JobIsLive(ctx, record.Assignment.Payload.Token)
 		seen.zombie = err == nil && !live
@@ -216,6 +222,8 @@ type observation struct {
 	// missing says that there is no record. It is early if a manager of format 1 may be about to write one.
 	missing, early bool
 	owner          store.Liveness
+	// superseded says that the job has gone on in another pod, under another record of format 1.
+	superseded bool
 	// zombie says that GitLab has ended the job, and that a reaper is configured and will find its pod.
 	zombie bool
 }
@@ -226,6 +234,7 @@ const (
 	leave action = iota
 	// forget takes the job out of the index. The cluster removes whatever its record owned.
 	forget
+	deleteRecord
 	leaveToReaper
 	// adopt is also how a job that is over gets its objects deleted.
 	adopt
@@ -237,6 +246,8 @@ func decide(seen observation) action {
 		return forget
 	case seen.missing, seen.owner != store.Gone:
 		return leave
+	case seen.superseded:
+		return deleteRecord
 	case seen.zombie:
 		return leaveToReaper
 	}

@@ -20,6 +20,7 @@ func TestDecide(t *testing.T) {
 		"waits until the owner has been watched": {observation{owner: store.Undecided}, leave},
 		"adopts from an owner that is gone":      {observation{owner: store.Gone}, adopt},
 		"leaves a zombie to the reaper":          {observation{owner: store.Gone, zombie: true}, leaveToReaper},
+		"never adopts a replaced pod's record":   {observation{owner: store.Gone, superseded: true}, deleteRecord},
 		"forgets a job with no record":           {observation{missing: true}, forget},
 		"waits for a record of format 1":         {observation{missing: true, early: true}, leave},
 	} {

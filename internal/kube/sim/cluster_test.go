@@ -140,18 +140,17 @@ func (c secretClient) Get(ctx context.Context, name string, _ metav1.GetOptions)
 	})
 }
 
-func (c secretClient) List(ctx context.Context, _ metav1.ListOptions) (*corev1.SecretList, error) {
-	return request(ctx, c.m, apiServer, "list", 0, func() (*corev1.SecretList, error) {
+func (c secretClient) names(ctx context.Context, _, _ string) ([]string, error) {
+	return request(ctx, c.m, apiServer, "list", 0, func() (names []string, _ error) {
 		if c.m.world.narrowRole {
 			return nil, apierrors.NewForbidden(corev1.Resource("secrets"), "", errors.New(`User "runner" cannot list resource "secrets"`))
 		}
-		list := new(corev1.SecretList)
-		for name, secret := range c.m.world.secrets {
+		for name := range c.m.world.secrets {
 			if strings.HasSuffix(name, "-state") {
-				list.Items = append(list.Items, *secret.DeepCopy())
+				names = append(names, name)
 			}
 		}
-		return list, nil
+		return names, nil
 	})
 }
 

@@ -72,7 +72,7 @@ func (m *manager) run(ctx context.Context) {
 	}
 	runner.Kubernetes = common.KubernetesConfig{Namespace: "ci", PollTimeout: 3600, RunningPodAnnotations: map[string]string{"pinned": "true"}}
 	client := kube.NewClient(&cluster.Client{Config: new(rest.Config), Core: coreClient{m: m}, Authorization: reviewClient{m: m}})
-	client.Exec = m.exec
+	client.Exec, client.ListSecrets = m.exec, secretClient{m: m}.names
 	e := executor.New(executor.Options{
 		Runner: runner, SystemID: m.systemID, Process: m, Log: log, Clock: m, Metrics: executor.NewMetrics(prometheus.NewRegistry()),
 		Connect: func(*common.KubernetesConfig) (*kube.Client, error) { return client, nil }, OnQuotaFull: func() {},

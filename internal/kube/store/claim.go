@@ -91,12 +91,15 @@ func (c *Claim) Create(ctx context.Context, a spec.Assignment, state job.State) 
 		return fmt.Errorf("%w: the runner may not %s", job.ErrNotSaved, need)
 	}
 	c.setState(state, time.Time{})
-	if err := c.writer.create(ctx, a, state); err != nil {
-		return err
+	err := c.writer.create(ctx, a, state)
+	if c.IsSaved() {
+		// A creation that was cut short may have worked, so the job needs its lease until it has ended.
+		c.start()
 	}
-	c.start()
-	c.indexIfHidden(ctx, state)
-	return nil
+	if err == nil {
+		c.indexIfHidden(ctx, state)
+	}
+	return err
 }
 
 func (c *Claim) start() {
@@ -125,7 +128,8 @@ func (c *Claim) maintain(ctx context.Context) {
 			}
 			continue
 		}
-		switch err := c.write(ctx, renewal); {
+		err := c.write(ctx, renewal)
+		switch {
 		case err == nil:
 			waits.Reset()
 		case now.Sub(expiry) > maxLapse:

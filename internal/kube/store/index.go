@@ -147,7 +147,10 @@ func (x *index) run() {
 
 // publish sends a heartbeat now, unless the claim has its entry. If that fails, a later heartbeat makes up for it.
 func (x *index) publish(ctx context.Context, c *Claim) {
-	if c.IsSaved() && x.beat(ctx, c) != nil {
+	if !c.IsSaved() {
+		return
+	}
+	if err := x.beat(ctx, c); err != nil {
 		x.wake()
 	}
 }
@@ -173,7 +176,8 @@ func (x *index) beat(ctx context.Context, unlessListed *Claim) error {
 	for key, c := range claims {
 		record := c.writer.last()
 		if record.token != x.token {
-			// Managers with the old token can still open this record, and do not see this index.
+			// The record is still sealed with the old token. Managers with that token watch the old index,
+			// so this heartbeat must not extend the lease.
 			signal(c.wake)
 			delete(claims, key)
 		}

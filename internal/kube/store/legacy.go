@@ -25,6 +25,8 @@ const (
 	probeTimeout = 10 * time.Second
 	// probeTrust is how long past its timeout a job's pod is believed about its owner.
 	probeTrust = 2 * time.Minute
+	// maxLegacyPods allows for three lost pods and for the pull policies of a few containers.
+	maxLegacyPods = 10
 )
 
 // IsLegacy reports whether a manager that writes format 1 has made the pod.
@@ -64,14 +66,19 @@ func (r *Record) decodeLegacy(runnerToken string) error {
 
 // legacyOwnerOf also completes the record's state with what the pod shows.
 func (s *Store) legacyOwnerOf(ctx context.Context, r *Record) (Liveness, error) {
-	asked, version := s.now(), r.owner.Version
-	if r.State.Pod.UID != "" {
-		beat, err := s.probe(ctx, r)
+	asked, version, ref := s.now(), r.owner.Version, r.State.Pod
+	pod, err := s.opts.Client.API.Core.Pods(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{}) // RBAC: get pods
+	if err != nil && !apierrors.IsNotFound(err) {
+		return Undecided, err
+	}
+	if err == nil && string(pod.UID) == ref.UID {
+		beat, err := s.probe(ctx, r, pod)
 		trusted := asked.Before(r.Assignment.Received.Add(r.Assignment.Payload.Timeout() + probeTrust))
 		switch {
 		case !trusted:
 		case err != nil:
-			// This restarts the count once, since the owner of a pod that has just died needs time to report that.
+			// The owner of a pod that has just died needs time to report that. A version that differs from
+			// the last one starts the count of its silence again, and does so only once.
 			version = -version
 		case beat != nil && beat.Silence >= 0:
 			s.index.silence.hear(r.Key, beat.Silence)
@@ -82,36 +89,44 @@ func (s *Store) legacyOwnerOf(ctx context.Context, r *Record) (Liveness, error) 
 	return liveness, nil
 }
 
-func (s *Store) probe(ctx context.Context, r *Record) (*driver.Heartbeat, error) {
+func (s *Store) probe(ctx context.Context, r *Record, pod *corev1.Pod) (beat *driver.Heartbeat, err error) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	ref := r.State.Pod
-	pod, err := s.opts.Client.API.Core.Pods(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{}) // RBAC: get pods
-	if apierrors.IsNotFound(err) || err == nil && string(pod.UID) != ref.UID {
-		return nil, nil
-	}
-	if err != nil {
-		return nil, err
-	}
-	started := false
+	var helper corev1.ContainerState
 	for _, c := range pod.Status.ContainerStatuses {
-		if c.Name == driver.Helper && c.State.Waiting == nil {
-			started = true
-			if c.State.Running != nil {
-				r.State.Attached = c.State.Running.StartedAt.Time
-			}
+		if c.Name == driver.Helper {
+			helper = c.State
 		}
 	}
-	var beat *driver.Heartbeat
-	if pod.Spec.NodeName != "" {
-		beat, err = driver.Probe(ctx, s.opts.Client.Exec(ref.Namespace, ref.Name), ref.Layout)
+	if helper.Running != nil {
+		r.State.Attached = helper.Running.StartedAt.Time
 	}
-	if beat == nil && (err == nil || !started) {
+	if pod.Spec.NodeName != "" {
+		beat, err = driver.Probe(ctx, s.opts.Client.Exec(pod.Namespace, pod.Name), r.State.Pod.Layout)
+	}
+	if beat == nil && (err == nil || helper.Running == nil && helper.Terminated == nil) {
 		// No one has ever attached.
 		r.State.Phase, r.State.Attached = job.Attaching, time.Time{}
 		return nil, nil
 	}
 	return beat, err
+}
+
+// IsSuperseded reports whether the record is that of a pod which has been replaced. In format 1 each pod has
+// a record of its own, which stays for as long as the pod lingers.
+func (s *Store) IsSuperseded(ctx context.Context, r *Record) (bool, error) {
+	if !r.isLegacy() {
+		return false, nil
+	}
+	base := strings.TrimSuffix(r.State.Pod.Name, PodSuffix(r.Assignment, r.State.Attempt))
+	for later := range maxLegacyPods {
+		name := jobstate.SecretFor(base + PodSuffix(r.Assignment, r.State.Attempt+1+later))
+		_, err := s.secrets(r.Key).Get(ctx, name, metav1.GetOptions{}) // RBAC: get secrets
+		if !apierrors.IsNotFound(err) {
+			return err == nil, err
+		}
+	}
+	return false, nil
 }
 
 // LegacyWaiting returns the jobs that a manager of format 1 has entered as waiting for a quota.

@@ -61,7 +61,7 @@ type signs struct {
 	heartbeat string
 	// version is the owner's last known version. That of a new record is 0.
 	version int64
-	// since is when the count began. No lease from before then outlasts leaseDuration from then.
+	// since is when the count began. The owner's lease was last extended before then.
 	since time.Time
 	// heard says that the count began with a change in the index or the pod, and not with a first look.
 	heard bool

@@ -13,6 +13,7 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
+	"encoding/base32"
 	"fmt"
 	"strings"
 	"sync"
@@ -26,6 +27,7 @@ import (
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/internal/kube"
+	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 )
 
 const (
@@ -96,21 +98,12 @@ func (s *Store) Read(ctx context.Context, key Key) (*Record, error) {
 
 // List returns the runner's records. It needs a permission that the runner can do without.
 func (s *Store) List(ctx context.Context) ([]Key, error) {
-	options := metav1.ListOptions{LabelSelector: labelRunner + "=" + tokenHash(s.token()), Limit: 100}
-	var keys []Key
-	for {
-		page, err := s.opts.Client.API.Core.Secrets(s.opts.Namespace).List(ctx, options) // RBAC: list secrets
-		if err != nil {
-			return nil, err
-		}
-		for i := range page.Items {
-			keys = append(keys, keyOf(&page.Items[i]))
-		}
-		options.Continue = page.Continue
-		if options.Continue == "" {
-			return keys, nil
-		}
+	names, err := s.opts.Client.ListSecrets(ctx, s.opts.Namespace, labelRunner+"="+tokenHash(s.token()))
+	keys := make([]Key, len(names))
+	for i, name := range names {
+		keys[i] = Key{Namespace: s.opts.Namespace, Name: name}
 	}
+	return keys, err
 }
 
 // Indexed returns the jobs in the index. It reads the index only if it has not seen it for maxAge.
@@ -150,6 +143,13 @@ func (s *Store) now() time.Time { return s.opts.Clock.Now() }
 func (s *Store) asOwner(o owner) owner {
 	o.SystemID, o.Instance, o.Process = s.opts.SystemID, s.instance, s.opts.Process.Name()
 	return o
+}
+
+// PodSuffix ends the name of one of a job's pods. No one can foresee it without the job's token. It is the
+// same in format 1, where it is the only way from one of a job's records to the next.
+func PodSuffix(a spec.Assignment, attempt int) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%d %s %d %d", a.Payload.ID, a.Payload.Token, a.Received.UnixNano(), attempt))
+	return strings.ToLower(base32.StdEncoding.EncodeToString(sum[:5]))
 }
 
 func tokenHash(token string) string {

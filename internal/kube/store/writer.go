@@ -200,8 +200,9 @@ func (w *writer) asOwner(ctx context.Context, call func() error) error {
 	switch {
 	case !apierrors.IsNotFound(err):
 		return err
-	case w.lease.is(held):
-		// No one can have claimed the job, so someone has deleted its record. It goes on without one.
+	case w.lease.is(held), w.secret.ResourceVersion == "":
+		// Someone has deleted the record, since no one can have claimed the job, or it was never created.
+		// The job goes on without one.
 		w.lease.set(unsaved)
 		return nil
 	}
