@@ -62,7 +62,7 @@ func (e *Executor) Fit(ctx context.Context) error { return e.inner.CheckReady(ct
 func (e *Executor) Adopt(ctx context.Context, adopt func(*Orphan), surveyed func()) {
 	e.inner.Recover(ctx, func(w *executor.Work) {
 		w.Abandon()
-		adopt(&Orphan{Begun: !w.State.Attached.IsZero(), assignment: &w.Assignment})
+		adopt(&Orphan{Begun: w.State.MayHaveRunUserCode(), assignment: &w.Assignment})
 	}, surveyed)
 }
 

@@ -58,6 +58,11 @@ type State struct {
 // MayReplacePod reports whether the job would get a new pod if it lost this one.
 func (s State) MayReplacePod() bool { return s.isBeforeUserCode() && s.Losses < maxLosses }
 
+// MayHaveRunUserCode reports whether the job's pod may have been sent any.
+func (s State) MayHaveRunUserCode() bool {
+	return s.Phase == Running || !s.isBeforeUserCode() && !s.Attached.IsZero()
+}
+
 func (s State) isBeforeUserCode() bool {
 	return s.Phase == Provisioning || s.Phase == Attaching || s.Phase == Preparing
 }

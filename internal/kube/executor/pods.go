@@ -112,7 +112,7 @@ func (p *jobPods) options(j *spec.Job, s job.State, plan *podspec.Plan, log jobp
 	opts := pod.Options{
 		Client: p.conn.client, RunnerClient: p.conn.client, Watches: &e.watches, EarlyAttaches: e.earlyAttaches, Config: k, Owner: p.claim, Log: log,
 		Warn: func(message string) { p.log.Warn(message) }, WarnOnce: e.warnOnce, Plan: plan, PullAttempts: s.PullAttempts,
-		Committed: !s.Attached.IsZero(), Replaceable: s.MayReplacePod(),
+		Committed: s.MayHaveRunUserCode(), Replaceable: s.MayReplacePod(),
 		Observer: observer{pods: p, atHome: plan.BearerToken == "" && plan.Pod.Namespace == k.GetNamespace()},
 	}
 	if j != nil {

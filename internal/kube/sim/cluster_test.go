@@ -160,6 +160,10 @@ func (c secretClient) Create(ctx context.Context, secret *corev1.Secret, _ metav
 		if c.m.world.secrets[secret.Name] != nil {
 			return nil, apierrors.NewAlreadyExists(corev1.Resource("secrets"), secret.Name)
 		}
+		if hook := c.m.world.onCreate; hook != nil {
+			hook(func() { c.put(secret) })
+			return nil, errReset
+		}
 		return c.put(secret), nil
 	})
 }

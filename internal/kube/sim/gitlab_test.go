@@ -14,14 +14,16 @@ import (
 const (
 	secret      = "hunter2hunter2"
 	scriptLines = 8
+	runnerToken = "glrt-simulated0123456789"
 )
 
 // fakeJob is a job as GitLab has it, with what the test has seen happen to it.
 type fakeJob struct {
-	id       int64
-	duration time.Duration
-	timeout  time.Duration
-	exitCode int
+	id          int64
+	duration    time.Duration
+	timeout     time.Duration
+	exitCode    int
+	ignoresStop bool
 
 	pickedUp time.Time
 	trace    []byte

@@ -67,7 +67,7 @@ func (m *manager) run(ctx context.Context) {
 	w, log := m.world, logrus.New()
 	log.Out = io.Discard
 	runner := &common.RunnerConfig{
-		Token: "glrt-simulated0123456789", BuildsDir: fmt.Sprintf("/builds-%c", 'a'+m.slot),
+		Token: runnerToken, BuildsDir: fmt.Sprintf("/builds-%c", 'a'+m.slot),
 		Environment: []string{fmt.Sprint("GET_SOURCES_ATTEMPTS=", m.slot+1)},
 	}
 	runner.Kubernetes = common.KubernetesConfig{Namespace: "ci", PollTimeout: 3600, RunningPodAnnotations: map[string]string{"pinned": "true"}}

@@ -222,6 +222,14 @@ func (m *manager) exec(_, name string) driver.Exec {
 		if err != nil {
 			return err
 		}
+		if argv[3] == "gitlab-runner-probe" {
+			m.world.locked(func() {
+				if p.seq >= 0 {
+					_, err = io.WriteString(stdout, "1000 1 0\n") // The last heartbeat was long ago.
+				}
+			})
+			return err
+		}
 		s := session{m: m, pod: p, nonce: argv[7]}
 		s.epoch, _ = strconv.Atoi(argv[6])
 		ctx, cancel := context.WithCancelCause(ctx)
@@ -280,7 +288,10 @@ func (s session) serve(commands *bufio.Reader, replies io.Writer, follow chan<- 
 				p.nonce = s.nonce
 				p.runLocked(number, string(body))
 			case "stop":
-				p.endStageLocked(number, 143, driver.Stopped)
+				reply = fmt.Sprintf("size %d\n", len(p.log))
+				if !p.job.ignoresStop {
+					p.endStageLocked(number, 143, driver.Stopped)
+				}
 			case "exit":
 				p.stopLocked()
 			}

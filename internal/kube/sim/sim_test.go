@@ -37,9 +37,12 @@ func defaultSeeds() uint64 {
 	return 100
 }
 
-func TestSimulation(t *testing.T) {
+func TestMain(m *testing.M) {
 	klog.SetLogger(logr.Discard())
-	debug.SetGCPercent(200)
+	m.Run()
+}
+
+func TestSimulation(t *testing.T) {
 	var mu sync.Mutex
 	counts := map[string]int{}
 	t.Cleanup(func() { t.Log(counts) })

@@ -32,6 +32,8 @@ type world struct {
 	podsChanged    broadcast
 	quotaFullUntil time.Time
 	downUntil      [2]time.Time
+	// onCreate, if set, decides whether a new Secret is stored. The answer is lost either way.
+	onCreate func(store func())
 	// late says that the request that is having its effect was on its way for long.
 	late bool
 

@@ -98,7 +98,7 @@ func (s *Store) probe(ctx context.Context, r *Record, pod *corev1.Pod) (beat *dr
 			helper = c.State
 		}
 	}
-	if helper.Running != nil {
+	if helper.Running != nil && !helper.Running.StartedAt.IsZero() {
 		r.State.Attached = helper.Running.StartedAt.Time
 	}
 	if pod.Spec.NodeName != "" {
