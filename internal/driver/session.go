@@ -23,7 +23,7 @@ const (
 
 	beatInterval = 3 * time.Second
 	silenceLimit = 12 * time.Second
-	helloTimeout = 20 * time.Second
+	helloTimeout = 30 * time.Second
 	// A job can write to the session's replies, so one line and all lines together are bounded.
 	maxReply   = 1 << 20
 	maxReplies = 8 << 20

@@ -85,7 +85,7 @@ func (r *run) takeOver(s scope) (event, error) {
 	}
 	if pod := r.state.Pod; fault == nil && pod != nil && pod.UID != "" {
 		r.pod = r.deps.Pods.Open(r.job, r.state, *pod, r.log.trace)
-		fault = r.pod.Rejoin(s.working)
+		fault = r.within(s.working, []*limit{r.plan.jobLimit.withGrace(reconnectTime)}, r.pod.Rejoin)
 		if link := r.pod.Link(); link != nil {
 			fault = errors.Join(fault, r.log.journal.attach(link))
 		}

@@ -85,7 +85,7 @@ func (r *readiness) check(ctx context.Context, client *kube.Client, runner *comm
 }
 
 func (r *readiness) ask(ctx context.Context, client *kube.Client, runner *common.RunnerConfig, thorough bool) error {
-	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout*3/4)
+	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 	defer cancel()
 	k := &runner.Kubernetes
 	needs := needsOf(k)

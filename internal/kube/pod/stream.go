@@ -29,7 +29,7 @@ const (
 
 // A kubelet reports a running container up to a second late, while exec works at once. So we try to attach
 // after each of these waits, from when the pod got its node.
-var earlyAttachWaits = []time.Duration{450 * time.Millisecond, 200 * time.Millisecond, 250 * time.Millisecond}
+var earlyAttachWaits = []time.Duration{550 * time.Millisecond, 150 * time.Millisecond, 250 * time.Millisecond}
 
 var errGone = errors.New("the pod is gone")
 

@@ -109,6 +109,11 @@ func (x *index) remove(key Key, c *Claim) {
 func (x *index) startLocked() {
 	if !x.running {
 		x.running = true
+		// A signal that was meant for the last run would give a short job a heartbeat that it does not need.
+		select {
+		case <-x.woken:
+		default:
+		}
 		x.store.tasks.Go(x.run)
 	}
 }
