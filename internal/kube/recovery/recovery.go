@@ -59,7 +59,8 @@ type recovery struct {
 
 	mu   sync.Mutex
 	jobs map[store.Key]*candidate
-	// unread holds the jobs whose record is read without waiting for their owner's silence.
+	// unread holds the jobs whose record is read without waiting for their owner's silence: those that may be
+// this manager's own from before a restart, those in format 1, and those with no pod, which may be over.
 	unread map[store.Key]bool
 }
 
@@ -99,7 +100,7 @@ func (r *recovery) update(jobs map[store.Key]*candidate, starting bool) int {
 	for key, now := range jobs {
 		keys = append(keys, key)
 		before := r.jobs[key]
-		if before == nil && (starting || now.legacy) {
+		if before == nil && (starting || now.legacy || len(now.pods) == 0) {
 			r.unread[key] = true
 		}
 		if before == nil || len(now.pods) > len(before.pods) {

@@ -160,7 +160,7 @@ func (x *index) publish(ctx context.Context, c *Claim) {
 	}
 }
 
-// beat writes an entry for each claim, and removes the stale ones.
+// beat writes an entry for each claim that holds, and removes the stale ones.
 func (x *index) beat(ctx context.Context, unlessListed *Claim) error {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
@@ -179,6 +179,11 @@ func (x *index) beat(ctx context.Context, unlessListed *Claim) error {
 	x.beats++
 	sent, entries := x.store.now(), map[Key][]byte{}
 	for key, c := range claims {
+		if !c.lease.is(held) {
+			// The job may have a new owner, and only its record can tell.
+			delete(claims, key)
+			continue
+		}
 		record := c.writer.last()
 		if record.token != x.token {
 			// The record is still sealed with the old token. Managers with that token watch the old index,
