@@ -74,10 +74,12 @@ func parse(job *spec.Job) ([]request, error) {
 	return requests, nil
 }
 
+// provider names the store that holds a secret. Beside the store's key GitLab sends "file", and "token", which
+// is the unexpanded name of the ID token.
 func provider(secret spec.Secret) string {
 	var found string
 	for _, name := range slices.Sorted(maps.Keys(secret)) {
-		if name != "file" && string(secret[name]) != "null" && found != "vault" {
+		if name != "file" && name != "token" && string(secret[name]) != "null" && found != "vault" {
 			found = name
 		}
 	}

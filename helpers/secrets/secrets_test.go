@@ -68,7 +68,7 @@ func TestFieldsOfOneSecretBelongTogether(t *testing.T) {
 		fmt.Fprintf(w, `{"data": {"user": "user-%[1]d", "pin": 1234567890123456789%[1]d}}`, leases.Add(1))
 	})
 	variables, err := resolveWith(t.Context(), t,
-		`{"USER": `+secret("generic", "creds/$STAGE", "user", `, "file": false`)+`, "PIN": `+secret("generic", "creds/prod", "pin", `, "file": null, "aws_secrets_manager": null`)+`}`,
+		`{"USER": `+secret("generic", "creds/$STAGE", "user", `, "file": false, "token": "$ID_TOKEN"`)+`, "PIN": `+secret("generic", "creds/prod", "pin", `, "file": null, "aws_secrets_manager": null`)+`}`,
 		vault, "STAGE=prod")
 	require.NoError(t, err)
 	assert.Equal(t, spec.Variables{
@@ -87,7 +87,7 @@ func TestFailures(t *testing.T) {
 		reason           spec.FailureReason
 		says             string
 	}{
-		"another provider": {secret: `{"azure_key_vault": {}, "file": true}`, reason: spec.ConfigurationError, says: `secret DB: the provider "azure_key_vault" is not supported`},
+		"another provider": {secret: `{"azure_key_vault": {}, "file": true, "token": "$ID_TOKEN"}`, reason: spec.ConfigurationError, says: `secret DB: the provider "azure_key_vault" is not supported`},
 		"another engine":   {secret: secret("transit", "db", "password", ""), reason: spec.ConfigurationError, says: `"transit"`},
 		"no ID token":      {secret: good, variable: "ID_TOKEN=", reason: spec.ConfigurationError, says: "id_tokens"},
 		"no address":       {secret: good, variable: "VAULT=vault.example", reason: spec.ConfigurationError, says: "VAULT_SERVER_URL"},
