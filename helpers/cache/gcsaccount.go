@@ -13,7 +13,6 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"os"
 	"path"
 	"strings"
 
@@ -21,6 +20,8 @@ import (
 	"cloud.google.com/go/auth/credentials"
 	"cloud.google.com/go/compute/metadata"
 	"k8s.io/client-go/util/keyutil"
+
+	"github.com/gitlabrunner/gitlab-runner/internal/textfile"
 )
 
 // serviceAccount is a Google identity that can sign.
@@ -85,8 +86,7 @@ func (p *gcsProvider) findCredentials() (auth.TokenProvider, googleCredentialsFi
 		return identity, file, err
 	}
 
-	content, err := os.ReadFile(p.config.CredentialsFile)
-	content = bytes.TrimPrefix(content, []byte("\ufeff"))
+	content, err := textfile.Read(p.config.CredentialsFile)
 	if err == nil {
 		err = json.Unmarshal(content, &file)
 	}

@@ -9,7 +9,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/BurntSushi/toml"
-	"golang.org/x/text/encoding/unicode"
 )
 
 // A table holds TOML values by key.
@@ -17,7 +16,7 @@ type table = map[string]any
 
 // A document is a TOML file as text and as values.
 type document struct {
-	// text is UTF-8 with bare line feeds, however the file was saved.
+	// text is UTF-8 with bare line feeds, whichever line ends the file has.
 	text string
 	crlf bool
 	// values has the known keys in their declared letter case.
@@ -29,7 +28,6 @@ type document struct {
 
 // parse reads the syntax of a file. A fault is an *Error.
 func parse(source string, data []byte) (*document, error) {
-	data = toUTF8(data)
 	doc := &document{
 		text:   strings.ReplaceAll(string(data), "\r\n", "\n"),
 		crlf:   bytes.Contains(data, []byte("\r\n")),
@@ -71,25 +69,6 @@ func withoutValue(message string) string {
 		return "the value needs quotes, or is a number or date that cannot be read"
 	}
 	return message
-}
-
-// toUTF8 undoes what Windows editors and PowerShell's redirection do to a file.
-func toUTF8(data []byte) []byte {
-	order := unicode.LittleEndian
-	switch {
-	case len(data) < 2:
-		return data
-	case bytes.HasPrefix(data, []byte("\xfe\xff")), data[0] == 0 && data[1] != 0:
-		order = unicode.BigEndian
-	case bytes.HasPrefix(data, []byte("\xff\xfe")), data[0] != 0 && data[1] == 0:
-	default:
-		return bytes.TrimPrefix(data, []byte("\ufeff"))
-	}
-	decoded, err := unicode.UTF16(order, unicode.UseBOM).NewDecoder().Bytes(data)
-	if err != nil {
-		return data
-	}
-	return decoded
 }
 
 func checkEncoding(text string) *Problem {

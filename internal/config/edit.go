@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/BurntSushi/toml"
+
+	"github.com/gitlabrunner/gitlab-runner/internal/textfile"
 )
 
 // Token is a runner's token and its dates. ExpiresAt is zero for one that does not expire.
@@ -148,7 +150,7 @@ func edit(path string, mutate func(*document) (string, error)) (err error) {
 // readDocument needs only valid syntax, so that a fault in some setting cannot cost a new token.
 // A missing file is an empty one.
 func readDocument(path string) (*document, error) {
-	data, err := readLimited(path)
+	data, err := textfile.Read(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}

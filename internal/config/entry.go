@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/internal/textfile"
 )
 
 // An Entry is a [[runners]] table in the making. It holds only the keys that were given, known or not.
@@ -51,7 +52,7 @@ func relative(problems []Problem) []Problem {
 // MergeTemplate fills what the entry leaves unset or at zero from the one [[runners]] table of a file.
 // Tables merge key by key, and a list is taken whole. The template's token and global keys are left out.
 func (e *Entry) MergeTemplate(path string) ([]Problem, error) {
-	data, err := readLimited(path)
+	data, err := textfile.Read(path)
 	if err != nil {
 		return nil, fmt.Errorf("reading the template: %w", err)
 	}

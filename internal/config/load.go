@@ -5,7 +5,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -14,10 +13,8 @@ import (
 	"strings"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/internal/textfile"
 )
-
-// maxFileSize is four times what a ConfigMap can hold.
-const maxFileSize = 4 << 20
 
 // Loaded is a configuration without faults.
 type Loaded struct {
@@ -62,7 +59,7 @@ func LoadUnchecked(path string) (*common.Config, error) {
 	return config, nil
 }
 
-// Parse is Load for content that is already read. source names it in messages.
+// Parse is Load for text that is already read. source names it in messages.
 func Parse(source string, data []byte) (*Loaded, error) {
 	doc, err := parse(source, data)
 	if err != nil {
@@ -156,7 +153,7 @@ func (l *Loaded) ProblemAt(entry int, key, message string) Problem {
 // Digest identifies a file's content. Unlike the time of change, it shows a swap through a ConfigMap's
 // symbolic link and an older file that is moved into place.
 func Digest(path string) (string, error) {
-	data, err := readLimited(path)
+	data, err := textfile.Read(path)
 	if err != nil {
 		return "", err
 	}
@@ -169,23 +166,9 @@ func digest(data []byte) string {
 }
 
 func readConfig(path string) ([]byte, error) {
-	data, err := readLimited(path)
+	data, err := textfile.Read(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%s: %w; create it with `gitlab-runner register`, or name another with --config", path, fs.ErrNotExist)
-	}
-	return data, err
-}
-
-func readLimited(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-
-	data, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
-	if len(data) > maxFileSize {
-		return nil, fmt.Errorf("%s is over the limit of %d MiB for a configuration file", path, maxFileSize>>20)
 	}
 	return data, err
 }

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/internal/textfile"
 )
 
 // head is five lines that make a runner. Whatever follows it starts on line 6.
@@ -67,14 +68,13 @@ func utf16(order unicode.Endianness, mark unicode.BOMPolicy) string {
 // savedForms are ways to write the clean file.
 func savedForms() map[string]string {
 	return map[string]string{
-		"clean":                 clean,
-		"byte order mark":       "\ufeff" + clean,
-		"CRLF":                  replaced("\n", "\r\n"),
-		"no last line feed":     strings.TrimSpace(clean),
-		"UTF-16 LE":             utf16(unicode.LittleEndian, unicode.UseBOM),
-		"UTF-16 BE":             utf16(unicode.BigEndian, unicode.UseBOM),
-		"UTF-16 without a mark": utf16(unicode.LittleEndian, unicode.IgnoreBOM),
-		"letter case of keys":   replaced("Type", "type", "token =", "TOKEN =", "cpu_request", `"CPU_Request"`),
+		"clean":               clean,
+		"byte order mark":     "\ufeff" + clean,
+		"CRLF":                replaced("\n", "\r\n"),
+		"no last line feed":   strings.TrimSpace(clean),
+		"UTF-16 LE":           utf16(unicode.LittleEndian, unicode.UseBOM),
+		"UTF-16 BE":           utf16(unicode.BigEndian, unicode.UseBOM),
+		"letter case of keys": replaced("Type", "type", "token =", "TOKEN =", "cpu_request", `"CPU_Request"`),
 		"letter case that differs between headers": replaced(
 			"[[runners]]", "[[Runners]]", "[runners.kubernetes]", "[RUNNERS.Kubernetes]"),
 		"dotted keys":              replaced("[runners.cache]\nPath", "cache.Path", "[runners.kubernetes.pod_labels]\n", "pod_labels."),
@@ -100,7 +100,7 @@ runners = [{name = "büro", url = "https://gitlab.example.com", Token = "glrt-fi
 func TestFilesAsPeopleSaveThemReadLikeACleanOne(t *testing.T) {
 	for name, text := range savedForms() {
 		t.Run(name, func(t *testing.T) {
-			loaded, err := Parse("config.toml", []byte(text))
+			loaded, err := Load(writeFile(t, text))
 			require.NoError(t, err)
 			assert.Equal(t, cleanConfig(), loaded.Config)
 			assert.Empty(t, loaded.Warnings)
@@ -184,6 +184,7 @@ func TestFaults(t *testing.T) {
 		{k + `karpenter.sh/do-not-disrupt = "true"`, "line 7: not valid TOML:", `put the key in quotes: "karpenter.sh/do-not-disrupt"`},
 		{k + "namespace = {{ .Release.Namespace }}", "line 7: not valid TOML:", "Helm template"},
 		{head + "builds_dir = '/b\xfcro'", "line 6:", "save the file as UTF-8"},
+		{utf16(unicode.LittleEndian, unicode.IgnoreBOM), "line 1:", "save the file as UTF-8"},
 		{"a" + strings.Repeat(".a", 100_000) + " = 1", "line 1:", "limit of 32 levels"},
 		{strings.Repeat("[[runners]]\n", 1001), "line 1: runners:", "the limit is 1000"},
 		{"a = " + strings.Repeat("[", 1_000_000), "line 1:", "limit of 32 levels"},
@@ -319,7 +320,7 @@ func TestLoadRefusesWhatIsNoConfigFile(t *testing.T) {
 	_, err = Load(t.TempDir())
 	assert.ErrorContains(t, err, "is a directory")
 
-	_, err = Load(writeFile(t, strings.Repeat("#", maxFileSize+1)))
+	_, err = Load(writeFile(t, strings.Repeat("#", textfile.MaxSize+1)))
 	assert.ErrorContains(t, err, "limit of 4 MiB")
 }
 

@@ -10,6 +10,8 @@ import (
 	"regexp"
 
 	"github.com/sirupsen/logrus"
+
+	"github.com/gitlabrunner/gitlab-runner/internal/textfile"
 )
 
 var (
@@ -56,6 +58,6 @@ func systemIDPath(configPath string) string {
 
 // readTrimmed takes a file that cannot be read for an empty one.
 func readTrimmed(path string) []byte {
-	data, _ := readLimited(path)
-	return bytes.TrimSpace(toUTF8(data))
+	data, _ := textfile.Read(path)
+	return bytes.TrimSpace(data)
 }

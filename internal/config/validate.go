@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/internal/textfile"
 )
 
 const (
@@ -130,7 +131,7 @@ func (r *report) checkPatch(at string, patch common.KubernetesPodSpec) {
 		}
 	case patch.PatchPath != "":
 		// The file is read for each job, and may be mounted or mended by then.
-		text, err := readLimited(patch.PatchPath)
+		text, err := textfile.Read(patch.PatchPath)
 		if err == nil {
 			err = checkPatchText(text, patch.GetPatchType())
 		}
@@ -141,7 +142,7 @@ func (r *report) checkPatch(at string, patch common.KubernetesPodSpec) {
 }
 
 func checkPatchText(text []byte, patchType string) error {
-	data, err := yaml.YAMLToJSON(toUTF8(text))
+	data, err := yaml.YAMLToJSON(text)
 	if err != nil {
 		return errors.New("is neither YAML nor JSON: " + strings.TrimPrefix(err.Error(), "yaml: ") + " (counted within the patch)")
 	}

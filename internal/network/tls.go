@@ -17,6 +17,7 @@ import (
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
+	"github.com/gitlabrunner/gitlab-runner/internal/textfile"
 )
 
 // tlsFile is where one of the tls-*-file keys points, or where the certs folder would hold that file.
@@ -65,10 +66,10 @@ func (f tlsFile) read(log logrus.FieldLogger) (string, error) {
 	if f.path == "" {
 		return "", nil
 	}
-	data, err := os.ReadFile(f.path)
+	data, err := textfile.Read(f.path)
 	switch {
 	case err == nil:
-		return strings.TrimPrefix(string(data), "\ufeff"), nil
+		return string(data), nil
 	case !f.configured:
 		return "", nil
 	case errors.Is(err, fs.ErrNotExist):

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"reflect"
 	"slices"
 	"strings"
@@ -21,6 +20,7 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/driver"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
+	"github.com/gitlabrunner/gitlab-runner/internal/textfile"
 )
 
 // Upstream's init containers. Our pods need neither, but patches written for upstream name them.
@@ -66,7 +66,7 @@ func readPatch(entry common.KubernetesPodSpec) ([]byte, error) {
 	if entry.Patch != "" {
 		return nil, errors.New("it has both patch and patch_path")
 	}
-	text, err := os.ReadFile(entry.PatchPath)
+	text, err := textfile.Read(entry.PatchPath)
 	if err != nil {
 		return nil, err
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/text/encoding/unicode"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
@@ -23,7 +24,9 @@ func patchEntry(kind, text string) string {
 
 func TestPatches(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "patch.yaml")
-	require.NoError(t, os.WriteFile(file, []byte("\ufeffhostname: from-file\r\n"), 0o600))
+	asPowerShellSavesIt, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String("hostname: from-file\r\n")
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(file, []byte(asPowerShellSavesIt), 0o600))
 	onNode := corev1.NodeSelectorTerm{MatchFields: []corev1.NodeSelectorRequirement{{Key: "metadata.name", Operator: "In", Values: []string{"n1"}}}}
 
 	for name, tc := range map[string]struct {
