@@ -54,6 +54,8 @@ type RunnerConfig struct {
 	SafeDirectoryCheckout *bool `toml:"safe_directory_checkout" help:"Mark the project folder as a safe.directory for git."`
 	CleanGitConfig        *bool `toml:"clean_git_config" help:"Remove git's config and hooks around a job; on unless GIT_STRATEGY is none."`
 
+	AllowManagerIdentityForSecrets bool `toml:"allow_manager_identity_for_secrets" help:"Let any job that names no role read AWS Secrets Manager with the manager's own AWS identity."`
+
 	FeatureFlags map[string]bool `toml:"feature_flags" env:"FEATURE_FLAGS" help:"Feature flags that jobs cannot change."`
 
 	ProxyExec          bool   `toml:"proxy_exec"`

@@ -300,9 +300,9 @@ func TestVaultSecrets(t *testing.T) {
 	assert.Subset(t, job.Lines(), []string{"shown [MASKED] [MASKED]", "PA$$WORD-FROM-VAULT TOKEN-FROM-VERSION-ONE", "FIRST-LINE", "SECOND-LINE"})
 
 	for says, secret := range map[string]gitlab.M{
-		"permission denied":                              secret("kv-v2", "secret", "other", "password", true),
-		"secret not found: DB":                           secret("kv-v2", "secret", "prod", "typo", true),
-		`provider "gcp_secret_manager" is not supported`: {"gcp_secret_manager": gitlab.M{"name": "db"}},
+		"permission denied":                    secret("kv-v2", "secret", "other", "password", true),
+		"secret not found: DB":                 secret("kv-v2", "secret", "prod", "typo", true),
+		`provider "akeyless" is not supported`: {"akeyless": gitlab.M{"name": "db"}},
 	} {
 		refused := submit(gitlab.M{"DB": secret}, "true")
 		assert.Equal(t, "runner_configuration_error", w.Finish(refused, gitlab.Failed).FailureReason)

@@ -3,7 +3,7 @@ package secrets
 
 import (
 	"context"
-	"encoding/json"
+	"errors"
 	"maps"
 	"slices"
 	"strconv"
@@ -12,6 +12,7 @@ import (
 	"gitlab.com/gitlab-org/gitlab-runner/helpers/featureflags"
 
 	"github.com/gitlabrunner/gitlab-runner/internal/backoff"
+	"github.com/gitlabrunner/gitlab-runner/internal/secretstore"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 )
 
@@ -25,7 +26,7 @@ const (
 type request struct {
 	variable string
 	file     bool
-	vault    vaultSecret
+	secret   secretstore.Secret
 }
 
 // Resolve returns the job's secrets as masked, raw variables, sorted by name. It tries as often as
@@ -59,46 +60,29 @@ func resolve(ctx context.Context, job *spec.Job, sleep func(context.Context, tim
 func parse(job *spec.Job) ([]request, error) {
 	var requests []request
 	for _, variable := range slices.Sorted(maps.Keys(job.Secrets)) {
-		secret := job.Secrets[variable]
-		if name := provider(secret); name != "vault" {
-			return nil, spec.Fail(spec.ConfigurationError,
-				"secret %s: the provider %q is not supported by this runner, which has only \"vault\"", variable, name)
+		entry := job.Secrets[variable]
+		secret, err := secretstore.Parse(job, entry)
+		if err != nil {
+			return nil, spec.Fail(spec.ConfigurationError, "secret %s: %v", variable, err)
 		}
-		r := request{variable: variable, file: string(secret["file"]) != "false"}
-		if err := json.Unmarshal(secret["vault"], &r.vault); err != nil {
-			return nil, spec.Fail(spec.ConfigurationError, "secret %s: reading its vault settings: %v", variable, err)
-		}
-		r.vault.expand(job.Expand)
-		requests = append(requests, r)
+		requests = append(requests, request{variable: variable, file: string(entry["file"]) != "false", secret: secret})
 	}
 	return requests, nil
 }
 
-// provider names the store that holds a secret. Beside the store's key GitLab sends "file", and "token", which
-// is the unexpanded name of the ID token.
-func provider(secret spec.Secret) string {
-	var found string
-	for _, name := range slices.Sorted(maps.Keys(secret)) {
-		if name != "file" && name != "token" && string(secret[name]) != "null" && found != "vault" {
-			found = name
-		}
-	}
-	return found
-}
-
 func fetch(ctx context.Context, requests []request, required bool) (spec.Variables, error) {
-	sessions := vaultSessions{}
-	defer sessions.close()
+	session := secretstore.NewSession()
+	defer session.Close()
 
 	var variables spec.Variables
 	for _, r := range requests {
-		value, found, err := sessions.read(ctx, r.vault)
-		if err != nil {
-			return nil, spec.Fail(failureReason(err), "secret %s: %s", r.variable, describe(err))
-		}
-		if !found && required {
-			return nil, spec.Fail(spec.ConfigurationError, "secret not found: %s (Vault has no field %q at %s/%s)",
-				r.variable, r.vault.Field, r.vault.Engine.Path, r.vault.Path)
+		value, err := session.Read(ctx, r.secret)
+		missing, isMissing := errors.AsType[*secretstore.MissingError](err)
+		switch {
+		case isMissing && required:
+			return nil, spec.Fail(spec.ConfigurationError, "secret not found: %s (%v)", r.variable, missing)
+		case err != nil && !isMissing:
+			return nil, spec.Fail(secretstore.FailureReason(err), "secret %s: %v", r.variable, err)
 		}
 		variables = append(variables, spec.Variable{Key: r.variable, Value: value, File: r.file, Masked: true, Raw: true})
 	}

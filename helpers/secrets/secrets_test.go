@@ -87,7 +87,7 @@ func TestFailures(t *testing.T) {
 		reason           spec.FailureReason
 		says             string
 	}{
-		"another provider": {secret: `{"azure_key_vault": {}, "file": true, "token": "$ID_TOKEN"}`, reason: spec.ConfigurationError, says: `secret DB: the provider "azure_key_vault" is not supported`},
+		"another provider": {secret: `{"akeyless": {}, "file": true, "token": "$ID_TOKEN"}`, reason: spec.ConfigurationError, says: `secret DB: the provider "akeyless" is not supported`},
 		"another engine":   {secret: secret("transit", "db", "password", ""), reason: spec.ConfigurationError, says: `"transit"`},
 		"no ID token":      {secret: good, variable: "ID_TOKEN=", reason: spec.ConfigurationError, says: "id_tokens"},
 		"no address":       {secret: good, variable: "VAULT=vault.example", reason: spec.ConfigurationError, says: "VAULT_SERVER_URL"},
@@ -96,7 +96,7 @@ func TestFailures(t *testing.T) {
 		"denied":           {secret: good, status: 403, body: `{"errors": ["1 error:\n\t* permission denied"]}`, reason: spec.ConfigurationError, says: "403: 1 error: * permission denied"},
 		"sealed":           {secret: good, status: 503, body: `{"errors": ["Vault is sealed"]}`, reason: spec.DependencyFailure, says: "Vault is sealed"},
 		"not a Vault":      {secret: good, status: 400, body: "private page", reason: spec.ConfigurationError, says: "status code 400"},
-		"a huge answer":    {secret: good, status: 200, body: `{"data": "` + strings.Repeat("x", maxAnswer), reason: spec.ConfigurationError, says: "too large"},
+		"a huge answer":    {secret: good, status: 200, body: `{"data": "` + strings.Repeat("x", 4<<20), reason: spec.ConfigurationError, says: "too large"},
 		"a cut connection": {secret: good, reason: spec.DependencyFailure, says: "EOF"},
 	}
 	for name, test := range tests {

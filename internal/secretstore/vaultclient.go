@@ -1,50 +1,54 @@
-package secrets
+package secretstore
 
 import (
 	"context"
 	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
+	"strings"
 
 	"github.com/openbao/openbao/api/v2"
 	"gitlab.com/gitlab-org/gitlab-runner/helpers/vault"
 )
 
-// maxAnswer bounds what a server of the job's choosing can make the manager hold.
-const maxAnswer = 4 << 20
-
 // vaultClient serves upstream's auth methods and engines. Unlike upstream's client it stops when the job
 // does, reads each path once, and never sends the manager's own VAULT_TOKEN.
 type vaultClient struct {
-	ctx              context.Context // vault.Client's methods take none.
-	api              *api.Client
-	closeConnections func()
+	ctx context.Context // vault.Client's methods take none.
+	api *api.Client
 
 	// read keeps answers, so that the user name and the password of a dynamic secret belong together.
 	read map[string]vaultResult
 }
 
-func newVaultClient(ctx context.Context, server vaultServer) (*vaultClient, error) {
-	if address, err := url.Parse(server.URL); err != nil || address.Host == "" || (address.Scheme != "http" && address.Scheme != "https") {
-		return nil, fmt.Errorf("the Vault address %q is not an http or https URL; see VAULT_SERVER_URL", server.URL)
-	}
+func newVaultClient(ctx context.Context, session *Session, address string) (*vaultClient, error) {
 	defaults := api.DefaultConfig() // VAULT_CACERT and the like
 	if defaults.Error != nil {
 		return nil, fmt.Errorf("reading the manager's Vault settings: %w", defaults.Error)
 	}
-	bounded := *defaults.HttpClient
-	bounded.Transport = boundedAnswers{bounded.Transport}
-	client, err := api.NewClient(&api.Config{Address: server.URL, HttpClient: &bounded, Timeout: defaults.Timeout})
+	transport := defaults.HttpClient.Transport.(*http.Transport)
+	// VAULT_CLIENT_CERT is a credential of the manager, so only the server that the operator names sees it.
+	if strings.TrimSuffix(address, "/") != strings.TrimSuffix(api.ReadBaoVariable(api.EnvVaultAddress), "/") {
+		transport.TLSClientConfig.GetClientCertificate = nil
+	}
+	client, err := api.NewClient(&api.Config{
+		Address: address, HttpClient: session.httpClient(transport), Timeout: defaults.Timeout, DisableEnvironment: true,
+	})
 	if err != nil {
 		return nil, err
 	}
-	client.ClearToken()
-	client.ClearNamespace()
-	if server.Namespace != "" {
-		client.SetNamespace(server.Namespace)
+	return &vaultClient{ctx: ctx, api: client, read: map[string]vaultResult{}}, nil
+}
+
+// authenticateInline has each request carry the login, so that OpenBao stores no token.
+func (c *vaultClient) authenticateInline(path, role, jwt string) error {
+	client, err := c.api.WithInlineAuth(path, map[string]any{"role": role, "jwt": jwt})
+	if err != nil {
+		return err
 	}
-	return &vaultClient{ctx: ctx, api: client, closeConnections: defaults.HttpClient.CloseIdleConnections, read: map[string]vaultResult{}}, nil
+	client.ClearNamespace() // The new client has read the manager's VAULT_NAMESPACE.
+	c.api = client
+	return nil
 }
 
 func (c *vaultClient) Authenticate(method vault.AuthMethod) error {
@@ -57,14 +61,14 @@ func (c *vaultClient) Authenticate(method vault.AuthMethod) error {
 
 func (c *vaultClient) Write(path string, data map[string]any) (vault.Result, error) {
 	secret, err := c.api.Logical().WriteWithContext(c.ctx, path, data)
-	return vaultResult{secret}, err
+	return vaultResult{secret}, vaultError(err)
 }
 
 func (c *vaultClient) Read(path string) (vault.Result, error) {
 	if _, ok := c.read[path]; !ok {
 		secret, err := c.api.Logical().ReadWithContext(c.ctx, path)
 		if err != nil {
-			return nil, err
+			return nil, vaultError(err)
 		}
 		c.read[path] = vaultResult{secret}
 	}
@@ -90,12 +94,14 @@ func (r vaultResult) TokenID() (string, error) {
 	return r.secret.TokenID()
 }
 
-type boundedAnswers struct{ next http.RoundTripper }
-
-func (b boundedAnswers) RoundTrip(request *http.Request) (*http.Response, error) {
-	response, err := b.next.RoundTrip(request)
-	if err == nil {
-		response.Body = http.MaxBytesReader(nil, response.Body, maxAnswer)
+func vaultError(err error) error {
+	answer, ok := errors.AsType[*api.ResponseError](err)
+	if !ok {
+		return err
 	}
-	return response, err
+	r := &refusal{status: answer.StatusCode}
+	if !answer.RawError {
+		r.reason = strings.Join(answer.Errors, ", ")
+	}
+	return fmt.Errorf("%s %s: %w", answer.HTTPMethod, answer.URL, r)
 }
