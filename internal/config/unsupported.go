@@ -62,7 +62,6 @@ var unsupportedFlags = []Unsupported{
 	{"FF_SUSPENDABLE_ENVIRONMENTS", noSuspend},
 	{"FF_CONCRETE", noSteps},
 	{"FF_SCRIPT_TO_STEP_MIGRATION", noSteps},
-	{"FF_ENABLE_JOB_INPUTS_INTERPOLATION", "job inputs are not supported"},
 	{"FF_USE_JOB_ROUTER", "jobs are always asked of GitLab itself"},
 	{"FF_USE_LEGACY_S3_CACHE_ADAPTER", "there is one S3 adapter"},
 	{"FF_USE_LEGACY_GCS_CACHE_ADAPTER", "there is one GCS adapter"},

@@ -118,11 +118,8 @@ func (p *plan) warnf(format string, args ...any) {
 
 // unsupported returns why this runner cannot run the job at all, or nil.
 func unsupported(job *spec.Job) error {
-	switch {
-	case job.Run != nil && job.Run != "" && job.Run != "[]":
+	if job.Run != nil && job.Run != "" && job.Run != "[]" {
 		return spec.Fail(spec.ConfigurationError, "`run:` steps are not supported by this runner; use `script:`")
-	case len(job.Inputs) > 0:
-		return spec.Fail(spec.ConfigurationError, "job inputs are not supported by this runner; use variables")
 	}
 	return nil
 }

@@ -19,6 +19,7 @@ var features = map[string]bool{
 	"fallback_cache_keys":       true,
 	"image":                     true,
 	"image_executor_opts":       true,
+	"job_inputs":                true,
 	"masking":                   true,
 	"multi_build_steps":         true,
 	"raw_variables":             true,
@@ -36,7 +37,6 @@ var features = map[string]bool{
 	"variables":                 true,
 	"vault_secrets":             true,
 
-	"job_inputs":               false,
 	"native_steps_integration": false,
 	"proxy":                    false,
 	"service_executor_opts":    false,

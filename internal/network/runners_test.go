@@ -83,7 +83,8 @@ func TestFirstContactDescribesTheRunner(t *testing.T) {
 	assert.Equal(t, map[string]string{"zone": "own", "team": "ci"}, body.Info.Labels)
 	assert.Equal(t, "kubernetes", body.Info.Executor)
 	assert.True(t, body.Info.Features["cancel_gracefully"])
-	for _, feature := range []string{"session", "terminal", "proxy", "native_steps_integration", "job_inputs"} {
+	assert.True(t, body.Info.Features["job_inputs"])
+	for _, feature := range []string{"session", "terminal", "proxy", "native_steps_integration"} {
 		assert.False(t, body.Info.Features[feature], feature)
 	}
 	assert.Regexp(t, `^[0-9a-f]{32}$`, server.calls()[0].header.Get("X-Request-Id"))

@@ -33,6 +33,7 @@ type Assignment struct {
 
 // Job is an assignment resolved against a runner's config.
 type Job struct {
+	// Payload has the job's inputs filled in. The Assignment keeps the one that GitLab sent.
 	*Payload
 
 	Assignment Assignment
@@ -55,6 +56,13 @@ func NewJob(a Assignment, runner *common.RunnerConfig) (*Job, error) {
 	settings := a.SettingsUnder(runner)
 	j := &Job{Payload: a.Payload, Assignment: a, Runner: settings.over(runner)}
 	j.Assignment.Settings = &settings
+	if j.Flag(featureflags.EnableJobInputsInterpolation) {
+		payload, err := a.Payload.interpolated()
+		if err != nil {
+			return nil, err
+		}
+		j.Payload = payload
+	}
 	j.BuildsDir, j.CacheDir, j.ProjectDir = path.Join("/", settings.BuildsDir), path.Join("/", settings.CacheDir), settings.ProjectDir
 	if j.ProjectDir == "" {
 		// A job that has been saved was allowed its folder then.

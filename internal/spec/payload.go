@@ -29,8 +29,9 @@ type Payload struct {
 	Secrets       map[string]Secret `json:"secrets"`
 	Policy        Policy            `json:"policy_options"`
 
-	// Run and Inputs are read only to refuse a job that needs them.
-	Run    any               `json:"run"`
+	// Run is read only to refuse a job that needs it.
+	Run any `json:"run"`
+	// Inputs are decoded with the job, so that a fault in them fails it as a configuration error.
 	Inputs []json.RawMessage `json:"inputs"`
 }
 
@@ -120,9 +121,16 @@ type Port struct {
 // When says after which results a cache is saved or an artifact uploaded. Empty means on_success.
 type When string
 
-// Fits reports whether w applies to a job that has, or has not, succeeded so far.
+// Fits reports whether w applies to a job that has, or has not, succeeded so far. As in upstream's runner,
+// an unknown value, which only an input can give, applies to none.
 func (w When) Fits(succeeded bool) bool {
-	return w == "always" || (w == "on_failure") != succeeded
+	switch w {
+	case "", "on_success":
+		return succeeded
+	case "on_failure":
+		return !succeeded
+	}
+	return w == "always"
 }
 
 // Artifact is one upload: the archive or a report.
