@@ -38,9 +38,10 @@ func (a *app) configFlag(cmd *cobra.Command) *string {
 	return path
 }
 
-// loadConfig reads a config file, takes over its log settings, and logs the warnings that are new.
+// loadConfig reads what is sound in a config file, takes over its log settings, and logs the warnings that
+// are new. The caller reports the faults.
 func (a *app) loadConfig(path string) (*config.Loaded, error) {
-	loaded, err := config.Load(path)
+	loaded, err := config.LoadPartial(path)
 	if invalid, ok := errors.AsType[*config.Error](err); ok {
 		a.warn(path, invalid.Warnings)
 	}
@@ -56,9 +57,14 @@ func (a *app) loadConfig(path string) (*config.Loaded, error) {
 func (a *app) warn(source string, problems []config.Problem) {
 	for _, problem := range problems {
 		if _, said := a.warned.LoadOrStore(problem.Key+problem.Message, true); !said {
-			a.log.Warn(strings.TrimPrefix(source+": ", ": ") + problem.String())
+			a.log.Warn(withSource(source, problem))
 		}
 	}
+}
+
+// withSource puts the file's name, if there is one, before a problem.
+func withSource(source string, problem config.Problem) string {
+	return strings.TrimPrefix(source+": ", ": ") + problem.String()
 }
 
 // logError gives each fault of a configuration a line of its own.
@@ -73,45 +79,80 @@ func (a *app) logError(err error) {
 	}
 }
 
-// servable returns the entries for Linux pods on Kubernetes, with or without a token.
-func servable(loaded *config.Loaded) []*common.RunnerConfig {
-	return slices.DeleteFunc(slices.Clone(loaded.All), func(runner *common.RunnerConfig) bool {
-		_, reason := config.WhySkipped(runner)
+// logFaults says what each fault of an entry, or of the global keys, turns off.
+func (a *app) logFaults(source string, entry config.Checked) {
+	for _, fault := range entry.Faults {
+		a.log.Errorf("%s. %s", withSource(source, fault), entry.Effect(fault).Consequence())
+	}
+}
+
+// logAllFaults is logFaults for the global keys and for some entries.
+func (a *app) logAllFaults(loaded *config.Loaded, entries ...config.Checked) {
+	a.logFaults(loaded.Source, config.Checked{Faults: loaded.GlobalFaults})
+	for _, entry := range entries {
+		a.logFaults(loaded.Source, entry)
+	}
+}
+
+// servable returns the entries for Linux pods on Kubernetes, with or without a token, and refused or not.
+func servable(loaded *config.Loaded) []config.Checked {
+	return slices.DeleteFunc(slices.Clone(loaded.Entries), func(entry config.Checked) bool {
+		_, reason := config.WhySkipped(entry.Runner)
 		return reason != ""
 	})
 }
 
-// loadRunners returns a file's servable entries, or only the one with that name.
-func (a *app) loadRunners(path, name string) ([]*common.RunnerConfig, *common.Config, error) {
+// loadEntries returns a file's servable entries, or only the one with that name.
+func (a *app) loadEntries(path, name string) ([]config.Checked, *config.Loaded, error) {
 	loaded, err := a.loadForReport(path)
 	if err != nil {
 		return nil, nil, err
 	}
-	if runners := servable(loaded); name == "" && len(runners) > 0 {
-		return runners, loaded.Config, nil
+	if entries := servable(loaded); name == "" && len(entries) > 0 {
+		return entries, loaded, nil
 	}
-	runner, err := a.selectRunner(loaded, name)
-	return []*common.RunnerConfig{runner}, loaded.Config, err
+	entry, err := selectEntry(loaded, name)
+	return []config.Checked{entry}, loaded, err
 }
 
-// selectRunner returns the Kubernetes entry with that name or, without a name, the only one.
+// eachRunner calls do for each of loadEntries that is not refused. One that is makes the exit status 1.
+func (a *app) eachRunner(path, name string, do func(*common.RunnerConfig) error) error {
+	entries, loaded, err := a.loadEntries(path, name)
+	if err != nil {
+		return err
+	}
+	a.logAllFaults(loaded, entries...)
+	var status error
+	for _, entry := range entries {
+		if entry.Refused() {
+			status = exitError(1)
+			continue
+		}
+		if err := do(entry.Runner); err != nil {
+			return fmt.Errorf("runner %q: %w", entry.Runner.Name, err)
+		}
+	}
+	return status
+}
+
+// selectEntry returns the Kubernetes entry with that name or, without a name, the only one.
 // It may have no token, as in a template.
-func (a *app) selectRunner(loaded *config.Loaded, name string) (*common.RunnerConfig, error) {
-	var matches []*common.RunnerConfig
+func selectEntry(loaded *config.Loaded, name string) (config.Checked, error) {
+	var matches []config.Checked
 	var names []string
-	for _, runner := range servable(loaded) {
-		names = append(names, runner.Name)
-		if name == "" || runner.Name == name {
-			matches = append(matches, runner)
+	for _, entry := range servable(loaded) {
+		names = append(names, entry.Runner.Name)
+		if name == "" || entry.Runner.Name == name {
+			matches = append(matches, entry)
 		}
 	}
 	switch {
 	case len(names) == 0:
-		return nil, errors.New("the configuration has no runner for Linux pods on Kubernetes")
+		return config.Checked{}, errors.New("the configuration has no runner for Linux pods on Kubernetes")
 	case len(matches) == 0:
-		return nil, fmt.Errorf("no runner is named %q; there are %q", name, names)
+		return config.Checked{}, fmt.Errorf("no runner is named %q; there are %q", name, names)
 	case len(matches) > 1 && name == "":
-		return nil, fmt.Errorf("there are several runners; choose one of %q by name", names)
+		return config.Checked{}, fmt.Errorf("there are several runners; choose one of %q by name", names)
 	}
 	return matches[0], nil
 }

@@ -41,20 +41,20 @@ exits with 1 if it finds a fault. Run it with the runner's own credentials.`,
 
 // examine reports a config that does not load like any other fault, so that --json always gives JSON.
 func (a *app) examine(ctx context.Context, path, name string) doctor.Report {
-	runners, global, err := a.loadRunners(path, name)
+	entries, loaded, err := a.loadEntries(path, name)
 	if err != nil {
 		return doctor.Report{{Name: "config", Status: doctor.Fault, Message: err.Error()}}
 	}
 	opts := doctor.Options{
 		OwnNamespace: managerpod.Self().Namespace,
-		Network:      network.Options{Labels: global.Labels, CertsDir: config.CertsDir(), Log: a.log},
+		Network:      network.Options{Labels: loaded.Config.Labels, CertsDir: config.CertsDir(), Log: a.log},
 	}
 	if id, saved := config.ReadSystemID(path); saved {
 		opts.SystemID = id
 	}
-	var report doctor.Report
-	for _, runner := range runners {
-		report = append(report, doctor.Examine(ctx, runner, opts)...)
+	report := doctor.CheckConfig(config.Checked{Faults: loaded.GlobalFaults})
+	for _, entry := range entries {
+		report = append(report, doctor.Examine(ctx, entry, opts)...)
 	}
 	return report
 }

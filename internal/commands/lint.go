@@ -18,8 +18,8 @@ func newLintCommand(app *app) *cobra.Command {
 		Short: "Check a configuration or a template for faults, unknown keys and known traps",
 		Long: `Check a configuration or a registration template. It writes nothing and calls nobody.
 
-A fault or an unknown key is an error, and the exit status is 1. A trap, which is a valid setting
-that probably does not do what you want, is a warning.`,
+A fault or an unknown key is an error, and the exit status is 1, also where the runner would go on without
+the faulty part. A trap, which is a valid setting that probably does not do what you want, is a warning.`,
 		Example: "  gitlab-runner lint --config config.toml",
 		Args:    cobra.NoArgs,
 	}

@@ -25,6 +25,7 @@ func newListCommand(app *app) *cobra.Command {
 			fields := logrus.Fields{"Executor": runner.Executor, "Token": runner.ShortToken(), "URL": redactURL(runner.URL)}
 			app.log.WithFields(fields).Info(runner.Name)
 		}
+		app.logAllFaults(loaded, loaded.Entries...)
 		return nil
 	}
 	return cmd

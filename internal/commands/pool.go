@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/internal/poolview"
 )
 
@@ -24,22 +25,18 @@ it will hold, and its present state if the cluster can be reached. It changes no
 	jobs := cmd.Flags().Uint16("jobs", 0, "Suppose that this `number` of jobs is always running, to see scale_factor at work.")
 	offline := cmd.Flags().Bool("offline", false, "Do not ask the cluster.")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		runners, _, err := app.loadRunners(*path, *name)
-		if err != nil {
-			return err
-		}
-		for _, runner := range runners {
+		return app.eachRunner(*path, *name, func(runner *common.RunnerConfig) error {
 			week, err := poolview.Week(runner, int(*jobs), time.Now())
 			if err != nil {
-				return fmt.Errorf("runner %q: %w", runner.Name, err)
+				return err
 			}
 			fmt.Fprint(cmd.OutOrStdout(), week)
 			if !*offline && runner.Token != "" {
 				fmt.Fprint(cmd.OutOrStdout(), poolview.Live(cmd.Context(), runner, time.Now()))
 			}
 			fmt.Fprintln(cmd.OutOrStdout())
-		}
-		return nil
+			return nil
+		})
 	}
 	return cmd
 }

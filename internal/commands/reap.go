@@ -21,7 +21,7 @@ func newReapCommand(app *app) *cobra.Command {
 		Long: `Sweep once for pods that no job needs, and delete them. Each pod is printed with its verdict and the reason.
 
 The thresholds are those of [runners.kubernetes.reaper], or the defaults for a runner without that table.
-The exit status is 1 if a read or a deletion failed.`,
+The exit status is 1 if a read or a deletion failed, or a runner's entry is refused.`,
 		Example: "  gitlab-runner reap --dry-run",
 		Args:    cobra.NoArgs,
 	}
@@ -33,12 +33,18 @@ The exit status is 1 if a read or a deletion failed.`,
 		if err != nil {
 			return err
 		}
-		if len(loaded.Config.Runners) == 0 {
+		app.logAllFaults(loaded, loaded.Entries...)
+		var faults []error
+		for _, entry := range loaded.Entries {
+			if entry.Refused() && !entry.Skipped {
+				faults = append(faults, fmt.Errorf("runner %q was not swept, since its entry is refused", entry.Runner.Name))
+			}
+		}
+		if len(loaded.Config.Runners) == 0 && len(faults) == 0 {
 			return fmt.Errorf("%s has no registered runner for Kubernetes", *path)
 		}
 		app.quietClientGo()
 		systemID, _ := config.ReadSystemID(*path)
-		var faults []error
 		for _, runner := range loaded.Config.Runners {
 			report, err := manager.Reap(cmd.Context(), manager.Process{SystemID: systemID, Log: app.log}, loaded.Config, runner, *dryRun)
 			if err == nil {

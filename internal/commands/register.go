@@ -110,14 +110,16 @@ func (r *registration) register(ctx context.Context, entry *config.Entry) error 
 	if !ownToken {
 		entry.Set("token", r.registrationToken)
 	}
-	runner, warnings, err := entry.Runner()
+	checked, warnings, err := entry.Runner()
 	if err != nil {
 		return err
 	}
+	runner := checked.Runner
 	if key, reason := config.WhySkipped(runner); key == "executor" {
 		return errors.New(reason)
 	}
-	r.app.warn("", warnings)
+	r.app.warn(entry.Source(), warnings)
+	r.app.logFaults(entry.Source(), checked)
 	if runner.Token == "" {
 		return fmt.Errorf("the token %q expands to nothing", entry.Text("token"))
 	}

@@ -116,7 +116,7 @@ func TestRegisterRefusesBeforeItCallsGitLab(t *testing.T) {
 		`the executor "docker" is not supported`: {"-t", "glrt-a", "--executor", "docker"},
 		"kubernetes.reaper.busy_max_age":         {"-t", "glrt-a", "--kubernetes-reaper-busy-max-age", "1s"},
 		"neither not_protected nor":              {"-r", "legacy", "--access-level", "all"},
-		"cache.s3.BucketName: is missing":        {"-t", "glrt-a", "--cache-type", "s3"},
+		"not a quantity":                         {"-t", "glrt-a", "--kubernetes-cpu-limit", "lots"},
 		"reading the template":                   {"-t", "glrt-a", "--template-config", "nowhere.toml"},
 		"not a directory":                        {"-t", "glrt-a", "--config", os.DevNull + "/config.toml"},
 	} {

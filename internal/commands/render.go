@@ -1,11 +1,11 @@
 package commands
 
 import (
-	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/internal/config"
 	"github.com/gitlabrunner/gitlab-runner/internal/render"
 )
@@ -25,18 +25,11 @@ It needs no cluster and no token, so it also takes a registration template.`,
 	var opts render.Options
 	cmd.Flags().BoolVar(&opts.Full, "full", false, "Also print the driver's scripts.")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		runners, _, err := app.loadRunners(*path, *name)
-		if err != nil {
-			return err
-		}
 		opts.SystemID, _ = config.ReadSystemID(*path)
 		opts.Now = time.Now()
-		for _, runner := range runners {
-			if err := render.Write(cmd.OutOrStdout(), runner, opts); err != nil {
-				return fmt.Errorf("runner %q: %w", runner.Name, err)
-			}
-		}
-		return nil
+		return app.eachRunner(*path, *name, func(runner *common.RunnerConfig) error {
+			return render.Write(cmd.OutOrStdout(), runner, opts)
+		})
 	}
 	return cmd
 }

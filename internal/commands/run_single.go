@@ -43,20 +43,30 @@ configuration. There is no reload, no metrics server, no pool and no reaper. Sig
 
 func (a *app) singleRunner(path, name string, settings *config.RunnerFlags) (*common.RunnerConfig, error) {
 	if name == "" {
-		runner, warnings, err := settings.Runner()
-		a.warn("", warnings)
-		if err == nil && runner.Token == "" {
-			err = errors.New("no token: give --token, or --runner with a name from the configuration")
+		entry, warnings, err := settings.Runner()
+		if err != nil {
+			return nil, err
 		}
-		return runner, err
+		a.warn("", warnings)
+		a.logFaults("", entry)
+		if entry.Runner.Token == "" {
+			return nil, errors.New("no token: give --token, or --runner with a name from the configuration")
+		}
+		return entry.Runner, nil
 	}
 	loaded, err := a.loadConfig(path)
 	if err != nil {
 		return nil, err
 	}
-	runner, err := a.selectRunner(loaded, name)
-	if err == nil && runner.Token == "" {
-		err = fmt.Errorf("runner %q has no token; register it first", name)
+	entry, err := selectEntry(loaded, name)
+	switch {
+	case err != nil:
+		return nil, err
+	case entry.Refused():
+		return nil, &config.Error{Source: path, Faults: entry.Faults}
+	case entry.Runner.Token == "":
+		return nil, fmt.Errorf("runner %q has no token; register it first", name)
 	}
-	return runner, err
+	a.logAllFaults(loaded, entry)
+	return entry.Runner, nil
 }

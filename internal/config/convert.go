@@ -29,6 +29,16 @@ func convert(value any, literal string, to reflect.Type) (any, error) {
 	return parseAs(strings.TrimSpace(text), to)
 }
 
+// kindOfFault says whether upstream's decoder would take a value that is of no use to us, such as an integer
+// that is out of range, or one without a unit in the place of a duration.
+func kindOfFault(value any, to reflect.Type) faultKind {
+	given := reflect.ValueOf(value)
+	if given.Kind() == to.Kind() || (given.CanInt() && reflect.Zero(to).CanInt()) {
+		return wrongValue
+	}
+	return wrongType
+}
+
 func parseAs(text string, to reflect.Type) (any, error) {
 	switch {
 	case to == durationType:

@@ -26,8 +26,7 @@ func (r *report) decodeTable(s *setting, path string, values table, target refle
 func (r *report) decode(s *setting, path string, value any, target reflect.Value) any {
 	switch kind := target.Kind(); {
 	case kind == reflect.Pointer:
-		target.Set(reflect.New(target.Type().Elem()))
-		return r.decode(s, path, value, target.Elem())
+		return r.decodePointer(s, path, value, target)
 	case kind == reflect.Slice:
 		return r.decodeList(s, path, value, target)
 	case kind != reflect.Map && !s.isTable():
@@ -35,15 +34,30 @@ func (r *report) decode(s *setting, path string, value any, target reflect.Value
 	}
 
 	values, ok := value.(table)
+	kind := wrongType
+	if s.isMap() {
+		kind = notATable
+	}
 	switch _, isList := value.([]table); {
 	case isList:
-		r.fault(path, "is one table, not a list; write [%s] with single brackets", s.path)
+		r.faultOf(kind, path, "is one table, not a list; write [%s] with single brackets", s.path)
 	case !ok:
-		r.fault(path, "is %s where a table belongs; write its keys under %s", describe(value), s.header())
+		r.faultOf(kind, path, "is %s where a table belongs; write its keys under %s", describe(value), s.header())
 	case s.isMap():
 		r.decodeMap(s, path, values, target)
 	default:
 		r.decodeTable(s, path, values, target)
+	}
+	return value
+}
+
+// decodePointer leaves the pointer nil for a wrong value, since a pointer to zero would be a setting of its own.
+func (r *report) decodePointer(s *setting, path string, value any, target reflect.Value) any {
+	faults := len(r.faults)
+	pointer := reflect.New(target.Type().Elem())
+	value = r.decode(s, path, value, pointer.Elem())
+	if s.isTable() || len(r.faults) == faults {
+		target.Set(pointer)
 	}
 	return value
 }
@@ -60,7 +74,7 @@ func (r *report) decodeList(s *setting, path string, value any, target reflect.V
 		return value
 	case ok:
 	case s.isTable():
-		r.fault(path, "is a list of tables; start each with %s, in double brackets", s.header())
+		r.faultOf(wrongType, path, "is a list of tables; start each with %s, in double brackets", s.header())
 		return value
 	case isText && text == "":
 		return value
@@ -69,7 +83,7 @@ func (r *report) decodeList(s *setting, path string, value any, target reflect.V
 		target.Set(reflect.MakeSlice(target.Type(), 1, 1))
 		return []any{r.decode(s, path, value, target.Index(0))}
 	default:
-		r.fault(path, "is %s where a list belongs; write %s = [...]", describe(value), s.key)
+		r.faultOf(wrongType, path, "is %s where a list belongs; write %s = [...]", describe(value), s.key)
 		return value
 	}
 
@@ -85,19 +99,20 @@ func (r *report) decodeMap(s *setting, path string, values table, target reflect
 	for _, key := range slices.Sorted(maps.Keys(values)) {
 		at := JoinKey(path, key)
 		if _, nested := values[key].(table); nested {
-			r.fault(at, "is a table where a value belongs; put a key that has dots in quotes")
+			r.faultOf(wrongType, at, "is a table where a value belongs; put a key that has dots in quotes")
 			continue
 		}
 		if r.strayedInto(s, at, key, values[key]) {
 			continue
 		}
 		value, err := convert(values[key], r.places[at].literal, s.elem())
-		if err == nil {
-			values[key] = value
-			target.SetMapIndex(reflect.ValueOf(key), reflect.ValueOf(value).Convert(s.elem()))
-			err = checkEntry(s, key, value)
-		}
 		if err != nil {
+			r.faultOf(kindOfFault(values[key], s.elem()), at, "%v", err)
+			continue
+		}
+		values[key] = value
+		target.SetMapIndex(reflect.ValueOf(key), reflect.ValueOf(value).Convert(s.elem()))
+		if err := checkEntry(s, key, value); err != nil {
 			r.fault(at, "%v", err)
 		}
 	}
@@ -112,7 +127,7 @@ func (r *report) strayedInto(s *setting, path, key string, value any) bool {
 	}
 	const advice = "is a setting of %s, but stands below the header %s; move it above that header"
 	if _, err := convert(value, "", s.elem()); err != nil || (home.elem().Kind() != reflect.String && !isText(value)) {
-		r.fault(path, advice, s.parent.header(), s.header())
+		r.faultOf(kindOfFault(value, s.elem()), path, advice, s.parent.header(), s.header())
 		return true
 	}
 	// A label may well be named "image" or "namespace".
@@ -124,9 +139,11 @@ func (r *report) strayedInto(s *setting, path, key string, value any) bool {
 
 func (r *report) decodeScalar(s *setting, path string, value any, target reflect.Value) any {
 	converted, err := convert(value, r.places[path].literal, target.Type())
-	if err == nil {
-		converted, err = checkValue(s, converted)
+	if err != nil {
+		r.faultOf(kindOfFault(value, target.Type()), path, "%v", err)
+		return value
 	}
+	converted, err = checkValue(s, converted)
 	if err != nil {
 		r.fault(path, "%v", err)
 		return value

@@ -38,6 +38,7 @@ func parse(source string, data []byte) (*document, error) {
 		fault = doc.read()
 	}
 	if fault != nil {
+		fault.Severity = FileRefused
 		return nil, &Error{Source: source, Faults: []Problem{*fault}}
 	}
 	return doc, nil

@@ -7,11 +7,10 @@ import (
 	"maps"
 	"os"
 	"reflect"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/pflag"
-
-	"github.com/gitlabrunner/gitlab-runner/common"
 )
 
 // RunnerFlags are the flags and variables of all the settings in a runner's entry.
@@ -75,19 +74,19 @@ func (f *RunnerFlags) Entry() (*Entry, error) {
 
 // Runner returns the runner that the flags and the environment describe, and warnings about it.
 // One that cannot be served is an error.
-func (f *RunnerFlags) Runner() (*common.RunnerConfig, []Problem, error) {
+func (f *RunnerFlags) Runner() (Checked, []Problem, error) {
 	entry, err := f.Entry()
 	if err != nil {
-		return nil, nil, err
+		return Checked{}, nil, err
 	}
-	runner, warnings, err := entry.Runner()
+	checked, warnings, err := entry.Runner()
 	if err != nil {
-		return nil, nil, err
+		return Checked{}, nil, err
 	}
-	if _, reason := WhySkipped(runner); reason != "" {
-		return nil, nil, errors.New(reason)
+	if _, reason := WhySkipped(checked.Runner); reason != "" {
+		return Checked{}, nil, errors.New(reason)
 	}
-	return runner, warnings, nil
+	return checked, warnings, nil
 }
 
 // overlay adds to a list or a table, and replaces any other value.
@@ -161,15 +160,27 @@ func (f *settingFlag) Set(text string) (err error) {
 	return err
 }
 
+// parse keeps a wrong value that would not refuse the entry. Entry.Runner reports it, and register saves it.
 func (f *settingFlag) parse(text string) (any, error) {
-	if f.setting.tag("oneof") != "" {
+	s := f.setting
+	if s.tag("oneof") != "" {
 		text = strings.TrimSpace(text)
 	}
-	value, err := convert(text, "", f.setting.elem())
+	tolerated := severityOf(s.path, wrongValue) < EntryRefused
+	value, err := convert(text, "", s.elem())
 	if err != nil {
+		// Upstream's integers have 64 bits.
+		large, notInteger := strconv.ParseInt(text, 10, 64)
+		if tolerated && notInteger == nil && s.elem().Kind() == reflect.Int {
+			return large, nil
+		}
 		return nil, err
 	}
-	return checkValue(f.setting, value)
+	usual, err := checkValue(s, value)
+	if err != nil && tolerated {
+		return value, nil
+	}
+	return usual, err
 }
 
 func (f *settingFlag) addItems(texts ...string) error {

@@ -70,7 +70,7 @@ func TestFlagsAndVariables(t *testing.T) {
 		"--kubernetes-running-pod-annotations", "karpenter.sh/do-not-disrupt:true",
 	)
 	require.NoError(t, err)
-	runner, warnings, err := entry.Runner()
+	checked, warnings, err := entry.Runner()
 	require.NoError(t, err)
 	assert.Empty(t, warnings)
 	assert.Equal(t, &common.RunnerConfig{
@@ -92,7 +92,8 @@ func TestFlagsAndVariables(t *testing.T) {
 				PausePodAnnotations: map[string]string{"link": "https://example.com"},
 			},
 		},
-	}, runner)
+	}, checked.Runner)
+	assert.Empty(t, checked.Faults)
 }
 
 func TestEmptyVariablesAreUnset(t *testing.T) {
@@ -160,12 +161,50 @@ pod_labels = {both = "template", own = "template", empty = "template"}
 
 func TestTemplateFaults(t *testing.T) {
 	for text, want := range map[string]string{
-		"":                           "exactly one [[runners]] table, and this has 0",
-		"[[runners]]\n[[runners]]":   "exactly one [[runners]] table, and this has 2",
-		"[runners.kubernetes]":       "line 1: runners: is a list of tables",
-		"[[runners]]\nlimit = 'ten'": "line 2: runners[0].limit",
+		"":                          "exactly one [[runners]] table, and this has 0",
+		"[[runners]]\n[[runners]]":  "exactly one [[runners]] table, and this has 2",
+		"[runners.kubernetes]":      "line 1: runners: is a list of tables",
+		"[[runners]]\ncache = 's3'": "line 2: runners[0].cache: is a string where a table belongs",
 	} {
-		_, err := (&Entry{values: table{}}).MergeTemplate(writeFile(t, text))
+		_, err := (&Entry{values: table{"cache": table{"Shared": true}}}).MergeTemplate(writeFile(t, text))
 		assert.ErrorContains(t, err, want)
+	}
+}
+
+func TestWrongValuesInFlagsAndTemplates(t *testing.T) {
+	for name, tc := range map[string]struct {
+		env      map[string]string
+		args     []string
+		template string
+		// The entry has the fault, or is refused with the error, or has neither.
+		fault, wantErr string
+	}{
+		"a variable that turns the cache off": {env: map[string]string{"CACHE_TYPE": "empty_dir"}, fault: `cache.Type: "empty_dir" is not`},
+		"a flag that is ignored":              {args: []string{"--kubernetes-dns-policy", "near"}, fault: `kubernetes.dns_policy: "near" is not`},
+		"a number beyond 32 bits":             {args: []string{"--output-limit", "99999999999"}, fault: "output_limit: 99999999999 is out of range"},
+		"a template's value has its line":     {template: "[runners.cache]\nType = 'nfs'", fault: `line 3: cache.Type: "nfs" is not`},
+		"a flag's value has no line": {
+			args: []string{"--cache-type", "tape"}, template: "[runners.cache]\nType = 's3'", fault: `cache.Type: "tape" is not`,
+		},
+		"a flag replaces a template's wrong value": {args: []string{"--kubernetes-namespace", "ci"}, template: "kubernetes.namespace = 'CI'"},
+		"a template's wrong guard":                 {template: "kubernetes.namespace = 'CI'", wantErr: "config.toml: line 2: kubernetes.namespace:"},
+		"a template's wrong type":                  {template: "limit = 'ten'", wantErr: "config.toml: line 2: limit:"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			entry, err := entryFrom(t, tc.env, tc.args...)
+			require.NoError(t, err)
+			_, err = entry.MergeTemplate(writeFile(t, "[[runners]]\n"+tc.template))
+			require.NoError(t, err)
+
+			checked, _, err := entry.Runner()
+			if tc.wantErr != "" {
+				require.ErrorContains(t, err, tc.wantErr)
+				return
+			}
+			require.NoError(t, err)
+			faults := strings.Join(texts(checked.Faults), "\n")
+			assert.True(t, strings.HasPrefix(faults, tc.fault), faults)
+			assert.Equal(t, tc.fault == "", faults == "", faults)
+		})
 	}
 }

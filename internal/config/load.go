@@ -16,27 +16,43 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/internal/textfile"
 )
 
-// Loaded is a configuration without faults.
+// Loaded is a configuration that can be used, as a whole or in part.
 type Loaded struct {
+	// Source is the file's path, or says where else the settings came from.
+	Source string
 	// Config has only the runners that can ask for jobs.
 	Config *common.Config
-	// All has every entry in the file's order, with those that have no token or that we cannot serve.
-	All      []*common.RunnerConfig
-	Warnings []Problem
+	// All has every entry in the file's order, with those that are skipped or refused.
+	All []*common.RunnerConfig
+	// Entries is All with what the checks found in each.
+	Entries []Checked
+	// GlobalFaults are those outside any entry.
+	GlobalFaults Faults
+	Warnings     []Problem
 	// Digest identifies the content that was read.
 	Digest string
 
 	places places
 }
 
-// Load reads and checks a file. If the file is missing the error matches fs.ErrNotExist; if it has
-// faults the error is an *Error with all of them.
+// Load reads and checks a file. If the file is missing the error matches fs.ErrNotExist; if it has any
+// fault the error is an *Error with all of them.
 func Load(path string) (*Loaded, error) {
 	data, err := readConfig(path)
 	if err != nil {
 		return nil, err
 	}
 	return Parse(path, data)
+}
+
+// LoadPartial is Load for running with what is sound. It turns off each part that has a fault, and returns
+// an *Error only if that is the whole file. The caller must report the faults in the result.
+func LoadPartial(path string) (*Loaded, error) {
+	data, err := readConfig(path)
+	if err != nil {
+		return nil, err
+	}
+	return parseUpTo(EntryRefused, path, data)
 }
 
 // LoadUnchecked returns every entry that has a token, whatever is wrong with the settings. It is for
@@ -60,31 +76,42 @@ func LoadUnchecked(path string) (*common.Config, error) {
 }
 
 // Parse is Load for text that is already read. source names it in messages.
-func Parse(source string, data []byte) (*Loaded, error) {
+func Parse(source string, data []byte) (*Loaded, error) { return parseUpTo(0, source, data) }
+
+func parseUpTo(tolerated Severity, source string, data []byte) (*Loaded, error) {
 	doc, err := parse(source, data)
 	if err != nil {
 		return nil, err
 	}
-	loaded, err := build(source, doc.values, doc.places)
+	loaded, err := build(tolerated, source, doc.values, doc.places)
 	if err == nil {
 		loaded.Digest = digest(data)
 	}
 	return loaded, err
 }
 
-func build(source string, values table, at places) (*Loaded, error) {
+// build returns an *Error if a fault is more severe than what is tolerated.
+func build(tolerated Severity, source string, values table, at places) (*Loaded, error) {
 	r := &report{places: at}
 	config := r.decodeConfig(values)
-	loaded := &Loaded{Config: config, All: config.Runners, places: at}
-	config.Runners = nil
-	for i, runner := range loaded.All {
-		if r.admit(nth("runners", i), runner, config) {
-			config.Runners = append(config.Runners, runner)
-		}
+	loaded := &Loaded{Source: source, Config: config, All: config.Runners, places: at}
+	for i, runner := range config.Runners {
+		wanted := r.admit(nth("runners", i), runner, config.Labels, loaded.Entries)
+		loaded.Entries = append(loaded.Entries, Checked{Runner: runner, Skipped: !wanted})
 	}
-	var err error
-	if loaded.Warnings, err = r.result(source); err != nil {
-		return nil, err
+	if r.faults.Worst() > tolerated {
+		return nil, r.refusal(source)
+	}
+
+	faults := r.faultsByEntry()
+	loaded.GlobalFaults, loaded.Warnings, config.Runners = earliest(faults[""]), earliest(r.warnings), nil
+	for i := range loaded.Entries {
+		entry, path := &loaded.Entries[i], nth("runners", i)
+		turnOff(path, entry.Runner, faults[path])
+		entry.Faults = earliest(faults[path])
+		if !entry.Skipped && !entry.Refused() {
+			config.Runners = append(config.Runners, entry.Runner)
+		}
 	}
 	return loaded, nil
 }
@@ -99,8 +126,8 @@ func (d *document) decodeUnchecked() *common.Config {
 	return (&report{places: d.places}).decodeConfig(d.values)
 }
 
-// admit checks an entry, and reports whether it can ask for jobs.
-func (r *report) admit(at string, runner *common.RunnerConfig, config *common.Config) bool {
+// admit checks an entry, and reports whether it is meant to ask for jobs, whatever its faults.
+func (r *report) admit(at string, runner *common.RunnerConfig, globalLabels map[string]string, earlier []Checked) bool {
 	written := runner.Token
 	runner.URL, runner.Token = expand(runner.URL), expand(runner.Token)
 
@@ -112,23 +139,27 @@ func (r *report) admit(at string, runner *common.RunnerConfig, config *common.Co
 		runner.Executor = similar
 	}
 	if key, reason := WhySkipped(runner); reason != "" {
-		// What is wrong in an entry that we never use must not stop the others.
+		// What is wrong in an entry that we never use is not worth an error.
 		r.forget(at)
 		r.warn(at+"."+key, "%s; the entry%s is skipped", reason, named(runner))
 		return false
 	}
-	r.checkRunner(at, runner, config.Labels)
+	r.checkRunner(at, runner, globalLabels)
 
 	switch {
+	case runner.Token == "" && slices.ContainsFunc(r.faults, func(p Problem) bool { return p.Key == at+".token" }):
+		return true // The token is there, but cannot be read.
 	case runner.Token == "" && written != "":
 		r.warn(at+".token", "%q expands to nothing; the entry%s is skipped", written, named(runner))
 	case runner.Token == "":
 		r.warn(at, "has no token, so the entry%s takes no jobs; a template gets one from `register --template-config`", named(runner))
-	case slices.ContainsFunc(config.Runners, func(other *common.RunnerConfig) bool { return other.Token == runner.Token }):
+	case slices.ContainsFunc(earlier, func(other Checked) bool { return !other.Skipped && other.Runner.Token == runner.Token }):
+		// Also if the earlier one is refused: its jobs must not run under settings that may confine them less.
 		r.warn(at+".token", "an earlier entry has the same token, so this one is skipped; was the runner registered twice?")
 	default:
 		// Only here, since register may yet give a template its cache's keys from the environment.
 		r.checkCache(at+".cache", &runner.Cache)
+		r.checkTLSFiles(at, runner)
 		return true
 	}
 	return false

@@ -359,8 +359,9 @@ func FuzzParse(f *testing.F) {
 	for _, text := range []string{`"" = 1`, `[""]`, `a = {"" = [{}], b = []}`, `"\u0052unners" = [1]`, "[[runners]]\n[[runners.runners]]\n[runners]"} {
 		f.Add([]byte(text))
 	}
+	f.Add([]byte(head + "cache.Type = 'x'\nkubernetes = {pod_labels = 1, autoscaler.policy = [{idle_time = 3}]}\n" + head + "limit = []"))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		loaded, err := Parse("fuzz", data)
+		loaded, err := parseUpTo(EntryRefused, "fuzz", data)
 		if err != nil {
 			require.NotEmpty(t, err.(*Error).Faults) //nolint:errorlint // Parse returns no other error.
 			return
@@ -371,9 +372,12 @@ func FuzzParse(f *testing.F) {
 		doc.decodeUnchecked()
 		saved, err := encode(doc.values)
 		require.NoError(t, err)
-		again, err := Parse("saved", []byte(saved))
+		again, err := parseUpTo(EntryRefused, "saved", []byte(saved))
 		require.NoError(t, err, saved)
-		assert.Len(t, again.All, len(loaded.All))
+		require.Len(t, again.All, len(loaded.All))
+		for i, entry := range loaded.Entries {
+			assert.Equal(t, entry.Faults.Worst(), again.Entries[i].Faults.Worst(), saved)
+		}
 		assert.Equal(t, loaded.Config.Concurrent, again.Config.Concurrent)
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/pelletier/go-toml/v2/unstable"
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 // Limits on a file's shape. The deepest setting is 11 steps from the top, and its path has 200 bytes.
@@ -32,10 +33,25 @@ func (p places) line(path string) int {
 		if found, ok := p[path]; ok {
 			return found.line
 		}
-		path = path[:max(0, strings.LastIndexAny(path, ".["))]
+		path = parentOf(path)
 	}
 	return 0
 }
+
+// linesWithin returns the lines of some paths, and of all that is below them.
+func (p places) linesWithin(paths []string) places {
+	wanted, lines := sets.New(paths...), places{}
+	for path, found := range p {
+		for around := path; around != ""; around = parentOf(around) {
+			if wanted.Has(around) {
+				lines[path] = place{path: path, line: found.line}
+			}
+		}
+	}
+	return lines
+}
+
+func parentOf(path string) string { return path[:max(0, strings.LastIndexAny(path, ".["))] }
 
 // A locator walks the syntax tree for what the decoder does not tell: where each key stands.
 type locator struct {

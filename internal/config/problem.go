@@ -20,6 +20,8 @@ type Problem struct {
 	Message string
 	// Unknown marks a key that this runner has never heard of.
 	Unknown bool
+	// Severity is zero for a warning.
+	Severity Severity
 }
 
 func (p Problem) String() string {
@@ -33,7 +35,7 @@ func (p Problem) String() string {
 	return text
 }
 
-// Error holds every fault that makes a configuration unusable.
+// Error holds every fault of a configuration that is refused.
 type Error struct {
 	// Source is the file's path, or says where else the settings came from.
 	Source string
@@ -57,12 +59,17 @@ func (e *Error) Error() string {
 // A report collects the problems of one document.
 type report struct {
 	places   places
-	faults   []Problem
+	faults   Faults
 	warnings []Problem
 }
 
-func (r *report) fault(key, format string, args ...any) {
-	r.add(&r.faults, Problem{Key: key, Message: fmt.Sprintf(format, args...)})
+// fault notes a wrong or missing value.
+func (r *report) fault(key, format string, args ...any) { r.faultOf(wrongValue, key, format, args...) }
+
+func (r *report) faultOf(kind faultKind, key, format string, args ...any) {
+	r.faults = append(r.faults, Problem{
+		Key: key, Line: r.places.line(key), Message: fmt.Sprintf(format, args...), Severity: severityOf(key, kind),
+	})
 }
 
 func (r *report) warn(key, format string, args ...any) {
@@ -81,12 +88,22 @@ func (r *report) forget(table string) {
 	r.warnings = slices.DeleteFunc(r.warnings, inside)
 }
 
-// result returns the warnings in the order of the file, and an *Error if there is a fault.
-func (r *report) result(source string) ([]Problem, error) {
-	if len(r.faults) > 0 {
-		return nil, &Error{Source: source, Faults: earliest(r.faults), Warnings: earliest(r.warnings)}
+// refusal returns all that was found, in the order of the file.
+func (r *report) refusal(source string) *Error {
+	return &Error{Source: source, Faults: earliest(r.faults), Warnings: earliest(r.warnings)}
+}
+
+// faultsByEntry sorts the faults by their entry's path. Those outside any entry are under "".
+func (r *report) faultsByEntry() map[string]Faults {
+	sorted := map[string]Faults{}
+	for _, fault := range r.faults {
+		entry, _, _ := strings.Cut(fault.Key, ".")
+		if !strings.HasPrefix(entry, "runners[") {
+			entry = ""
+		}
+		sorted[entry] = append(sorted[entry], fault)
 	}
-	return earliest(r.warnings), nil
+	return sorted
 }
 
 func earliest(problems []Problem) []Problem {
@@ -96,8 +113,9 @@ func earliest(problems []Problem) []Problem {
 	}
 	rest := problems[maxProblems:]
 	return append(slices.Clone(problems[:maxProblems]), Problem{
-		Message: fmt.Sprintf("and %d more", len(rest)),
-		Unknown: slices.ContainsFunc(rest, func(p Problem) bool { return p.Unknown }),
+		Message:  fmt.Sprintf("and %d more", len(rest)),
+		Unknown:  slices.ContainsFunc(rest, func(p Problem) bool { return p.Unknown }),
+		Severity: Faults(rest).Worst(),
 	})
 }
 
@@ -122,4 +140,8 @@ func needsQuotes(r rune) bool {
 // nth returns the path of a list's element.
 func nth(list string, i int) string { return list + "[" + strconv.Itoa(i) + "]" }
 
-func within(path, table string) bool { return path == table || strings.HasPrefix(path, table+".") }
+// within reports whether a path is that of a table or a list, or of something in it.
+func within(path, table string) bool {
+	rest, ok := strings.CutPrefix(path, table)
+	return ok && (rest == "" || rest[0] == '.' || rest[0] == '[')
+}

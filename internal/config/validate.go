@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/internal/network"
 	"github.com/gitlabrunner/gitlab-runner/internal/textfile"
 )
 
@@ -79,6 +80,12 @@ func (r *report) checkCredentials(at string, runner *common.RunnerConfig) {
 	}
 	if runner.Executor == "" {
 		r.fault(at+".executor", `is missing; write executor = "kubernetes"`)
+	}
+}
+
+func (r *report) checkTLSFiles(at string, runner *common.RunnerConfig) {
+	for _, fault := range network.CheckTLSFiles(runner, CertsDir()) {
+		r.fault(at+"."+fault.Key, "%v", fault.Err)
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
+	"github.com/gitlabrunner/gitlab-runner/internal/config"
 	"github.com/gitlabrunner/gitlab-runner/internal/network"
 )
 
@@ -33,11 +34,28 @@ type Options struct {
 	Network      network.Options
 }
 
-// Examine checks a runner against its GitLab and its cluster, with the credentials that `run` would use.
-func Examine(ctx context.Context, runner *common.RunnerConfig, opts Options) Report {
-	report := append(Report{checkToken(ctx, runner, opts)}, checkCluster(ctx, runner, opts)...)
+// Examine checks an entry against its GitLab and its cluster, with the credentials that `run` would use.
+// Of a refused entry it reports only the faults, since the settings are not what their author meant.
+func Examine(ctx context.Context, entry config.Checked, opts Options) Report {
+	runner, report := entry.Runner, CheckConfig(entry)
+	if !entry.Refused() {
+		report = append(append(report, checkToken(ctx, runner, opts)), checkCluster(ctx, runner, opts)...)
+	}
 	for i := range report {
 		report[i].Runner = cmp.Or(runner.Name, runner.ShortToken(), "(unnamed)")
+	}
+	return report
+}
+
+// CheckConfig reports the faults of an entry, or of the global keys. One that leaves jobs working is a warning.
+func CheckConfig(entry config.Checked) Report {
+	var report Report
+	for _, problem := range entry.Faults {
+		check := warning("config", problem.String()+". "+entry.Effect(problem).Consequence(), "")
+		if problem.Severity == config.EntryRefused {
+			check.Status = Fault
+		}
+		report = append(report, check)
 	}
 	return report
 }

@@ -1,13 +1,12 @@
 package manager
 
 import (
-	"errors"
-	"fmt"
 	"maps"
 	"reflect"
 	"slices"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/internal/config"
 )
 
 // change is what a config means for one of its entries.
@@ -17,42 +16,74 @@ type change struct {
 	session session
 }
 
-// apply takes up a config whole, or not at all. Running jobs keep the settings that they began with.
-func (m *manager) apply(config *common.Config) error {
-	m.applying.Lock()
-	defer m.applying.Unlock()
-	return m.applyLocked(config)
+// plan is what a config means for the manager.
+type plan struct {
+	// config has the settings that will be in force.
+	config  *common.Config
+	changes []change
+	status  configStatus
 }
 
-// applyLocked is apply for a caller that holds m.applying. That lock alone is enough to read m.config,
-// m.rotated and the runners' sessions, since nothing else writes them.
-func (m *manager) applyLocked(config *common.Config) error {
-	config = withLatestTokens(config, m.rotated)
-	changes, err := m.plan(config)
-	if err != nil {
-		return err
+// apply takes up each entry of a config that is not refused. A refused one goes on as it was, if it has been
+// running. If all are refused, nothing changes. Running jobs keep the settings that they began with.
+func (m *manager) apply(loaded *config.Loaded) error {
+	m.applying.Lock()
+	defer m.applying.Unlock()
+	p := m.plan(loaded)
+	if p.status.allRefused() {
+		return &config.Error{Source: loaded.Source, Faults: slices.Concat(p.status.global, p.status.faults())}
 	}
+	p.status.logFaults(m.log, loaded.Source)
+	m.carryOut(p)
+	return nil
+}
+
+// applyToken puts a token that was traded in to use. What the config's faults are does not change.
+func (m *manager) applyToken(old string, token issuedToken) error {
+	m.applying.Lock()
+	defer m.applying.Unlock()
+	m.rotated[old] = token
+	p := m.plan(faultless(m.config))
+	if faults := p.status.faults(); len(faults) > 0 {
+		return &config.Error{Source: "the settings in force", Faults: faults}
+	}
+	p.status = m.status
+	m.carryOut(p)
+	return nil
+}
+
+// faultless presents settings that have been checked as a loaded config.
+func faultless(settings *common.Config) *config.Loaded {
+	loaded := &config.Loaded{Config: settings}
+	for _, runner := range settings.Runners {
+		loaded.Entries = append(loaded.Entries, config.Checked{Runner: runner})
+	}
+	return loaded
+}
+
+// carryOut and plan need m.applying to be held. That lock alone is enough to read m.config, m.status,
+// m.rotated and the runners' sessions, since nothing else writes them.
+func (m *manager) carryOut(p plan) {
 	m.update(func() {
 		if m.stopping() {
 			return
 		}
-		if m.state == running && config.ListenAddress != m.config.ListenAddress {
+		if m.state == running && p.config.ListenAddress != m.config.ListenAddress {
 			m.log.Warn("The changed listen_address takes effect at the next start")
 		}
-		m.state, m.config = running, config
-		m.platform.configured(config.Runners)
+		m.state, m.config, m.status = running, p.config, p.status
+		m.platform.configured(p.config.Runners)
 		for _, r := range m.runners {
-			if !r.retired && !slices.ContainsFunc(changes, func(c change) bool { return c.runner == r }) {
+			if !r.retired && !slices.ContainsFunc(p.changes, func(c change) bool { return c.runner == r }) {
 				r.log.WithField("jobs", len(r.jobs)).Info("Runner has left the config; its jobs will finish")
 				r.removed = true
 				r.stopAsking()
 			}
 		}
-		for _, c := range changes {
+		for _, c := range p.changes {
 			m.commit(c)
 		}
 	})
-	return nil
 }
 
 func (m *manager) commit(c change) {
@@ -71,10 +102,11 @@ func (m *manager) commit(c change) {
 }
 
 // plan finds each entry's runner, and prepares the sessions that are new. It changes nothing.
-func (m *manager) plan(config *common.Config) ([]change, error) {
+func (m *manager) plan(loaded *config.Loaded) plan {
 	var (
-		runners []*runner
-		before  []*common.RunnerConfig
+		runners       []*runner
+		before, after []*common.RunnerConfig
+		indexes       []int
 	)
 	m.view(func() {
 		for _, r := range m.runners {
@@ -83,23 +115,49 @@ func (m *manager) plan(config *common.Config) ([]change, error) {
 			}
 		}
 	})
-	sameGlobals := maps.Equal(m.config.Labels, config.Labels) && m.config.GetConnectionMaxAge() == config.GetConnectionMaxAge()
-	changes := make([]change, len(config.Runners))
-	var faults []error
-	for i, origin := range match(before, config.Runners) {
-		entry := config.Runners[i]
-		if origin >= 0 {
-			changes[i] = change{runner: runners[origin], session: runners[origin].session}
-			if sameGlobals && reflect.DeepEqual(before[origin], entry) {
-				continue
-			}
-		}
-		var err error
-		if changes[i].session, err = m.platform.connect(config, entry); err != nil {
-			faults = append(faults, fmt.Errorf("runner %q: %w", entry.Name, err))
+	for i, entry := range loaded.Entries {
+		if !entry.Skipped {
+			indexes, after = append(indexes, i), append(after, withLatestToken(entry.Runner, m.rotated))
 		}
 	}
-	return changes, errors.Join(faults...)
+
+	settings := *loaded.Config
+	settings.Runners = nil
+	p := plan{config: &settings, status: configStatus{global: loaded.GlobalFaults}}
+	for i, origin := range match(before, after) {
+		var (
+			c    change
+			last *common.RunnerConfig
+		)
+		if origin >= 0 {
+			c, last = change{runner: runners[origin], session: runners[origin].session}, withLatestToken(before[origin], m.rotated)
+		}
+		entry := config.Checked{Runner: after[i], Faults: loaded.Entries[indexes[i]].Faults}
+		status := statusOf(entry, last)
+		next, err := m.sessionFor(loaded.Config, status.settings, c.session)
+		if err == nil {
+			c.session = next
+		} else {
+			fault := loaded.ProblemAt(indexes[i], "", err.Error())
+			fault.Severity = config.EntryRefused
+			entry.Faults = append(slices.Clone(entry.Faults), fault)
+			status = statusOf(entry, last)
+		}
+		p.status.entries = append(p.status.entries, status)
+		if c.session != nil {
+			p.changes, settings.Runners = append(p.changes, c), append(settings.Runners, c.session.config())
+		}
+	}
+	return p
+}
+
+// sessionFor returns the current session if it has these settings, and else a new one. Nil settings have none.
+func (m *manager) sessionFor(global *common.Config, settings *common.RunnerConfig, current session) (session, error) {
+	sameGlobals := maps.Equal(m.config.Labels, global.Labels) && m.config.GetConnectionMaxAge() == global.GetConnectionMaxAge()
+	if settings == nil || (current != nil && sameGlobals && reflect.DeepEqual(current.config(), settings)) {
+		return current, nil
+	}
+	return m.platform.connect(global, settings)
 }
 
 // match returns, for each entry of after, the index of the same runner in before, or -1. A runner stays the

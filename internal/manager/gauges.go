@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/gitlabrunner/gitlab-runner/internal/config"
 )
 
 func describe(name, help string, labels ...string) *prometheus.Desc {
@@ -15,7 +17,8 @@ var (
 	stateGauge      = describe("process_state_info", "1 for the state that the process is in.", "state")
 	concurrentGauge = describe("concurrent", "The concurrent setting.")
 	limitGauge      = describe("limit", "The runner's limit setting.", runnerLabels...)
-	readyGauge      = describe("ready", "0 while the runner takes no jobs because of its cluster or its token.", runnerLabels...)
+	readyGauge      = describe("ready", "0 while the runner takes no jobs because of its cluster, its token or its config.", runnerLabels...)
+	faultsGauge     = describe("configuration_faults", "Faults in the config, by the part that they affect.", slices.Concat(runnerLabels, []string{"part"})...)
 	jobsGauge       = describe("jobs", "Jobs in progress.", slices.Concat(runnerLabels, []string{"state", "stage", "executor_stage"})...)
 	requestsGauge   = describe("request_concurrency", "Requests for a job that are open.", requestLabels...)
 	hardLimitGauge  = describe("request_concurrency_hard_limit", "The runner's request_concurrency setting.", requestLabels...)
@@ -28,7 +31,7 @@ type gauges struct{ *manager }
 
 func (gauges) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
-		stateGauge, concurrentGauge, limitGauge, readyGauge, jobsGauge, requestsGauge, hardLimitGauge, adaptiveGauge, usedLimitGauge,
+		stateGauge, concurrentGauge, limitGauge, readyGauge, faultsGauge, jobsGauge, requestsGauge, hardLimitGauge, adaptiveGauge, usedLimitGauge,
 	} {
 		out <- desc
 	}
@@ -44,6 +47,7 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 		for _, r := range g.runners {
 			g.sample(all, r)
 		}
+		g.sampleFaults(all)
 	})
 	for _, s := range all {
 		out <- prometheus.MustNewConstMetric(s.desc, prometheus.GaugeValue, float64(s.value), s.labels...)
@@ -51,22 +55,38 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 }
 
 func (g gauges) sample(all samples, r *runner) {
-	config := r.session.config()
+	settings := r.session.config()
 	for _, job := range r.jobs {
 		state, stage, executorStage := job.status()
-		all.add(jobsGauge, 1, g.metrics.labels(config, state, stage, executorStage)...)
+		all.add(jobsGauge, 1, g.metrics.labels(settings, state, stage, executorStage)...)
 	}
 	if r.removed {
 		return
 	}
 	// As upstream has it: a sum over a runner with no jobs is zero, and not absent.
-	all.add(jobsGauge, 0, g.metrics.labels(config, "idle", "idle", "idle")...)
-	all.add(limitGauge, config.Limit, g.metrics.labels(config)...)
-	all.add(readyGauge, count(r.problem(g.clock.Now()) == ""), g.metrics.labels(config)...)
-	all.add(requestsGauge, len(r.requests), config.ShortToken(), g.systemID)
-	all.add(hardLimitGauge, r.pace.maxRequests, config.ShortToken(), g.systemID)
-	all.add(adaptiveGauge, 1+r.pace.extra, config.ShortToken(), g.systemID)
-	all.add(usedLimitGauge, r.pace.window(), config.ShortToken(), g.systemID)
+	all.add(jobsGauge, 0, g.metrics.labels(settings, "idle", "idle", "idle")...)
+	all.add(limitGauge, settings.Limit, g.metrics.labels(settings)...)
+	all.add(readyGauge, count(r.problem(g.clock.Now()) == ""), g.metrics.labels(settings)...)
+	all.add(requestsGauge, len(r.requests), settings.ShortToken(), g.systemID)
+	all.add(hardLimitGauge, r.pace.maxRequests, settings.ShortToken(), g.systemID)
+	all.add(adaptiveGauge, 1+r.pace.extra, settings.ShortToken(), g.systemID)
+	all.add(usedLimitGauge, r.pace.window(), settings.ShortToken(), g.systemID)
+}
+
+func (g gauges) sampleFaults(all samples) {
+	all.add(faultsGauge, len(g.status.global), "", "", g.systemID, config.SettingIgnored.Part())
+	for _, entry := range g.status.entries {
+		runner := entry.identity()
+		for severity := config.SettingIgnored; severity <= config.EntryRefused; severity++ {
+			all.add(faultsGauge, 0, g.metrics.labels(runner, severity.Part())...)
+		}
+		for _, fault := range entry.Faults {
+			all.add(faultsGauge, 1, g.metrics.labels(runner, fault.Severity.Part())...)
+		}
+		if entry.settings == nil {
+			all.add(readyGauge, 0, g.metrics.labels(runner)...)
+		}
+	}
 }
 
 // samples sums values that have the same labels, since one duplicate would fail the whole scrape.

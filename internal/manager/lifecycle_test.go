@@ -136,17 +136,16 @@ func TestReloadLeavesRunningJobsAlone(t *testing.T) {
 	})
 }
 
-func TestABadConfigIsRefusedWholeAndSaidOnce(t *testing.T) {
+func TestAFileThatDoesNotLoadIsRefusedWholeAndSaidOnce(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.start(configOf(1, entry("a")))
-		w.rewrite(configOf(9, entry("a", limit(3)), entry("b", func(r *common.RunnerConfig) { r.TLSCAFile = "junk" })))
 		w.with(func() { w.loadErr = errors.New("line 3: bad") })
 		w.rewrite(nil)
 		jobs := w.submit("a", 2)
 		w.pass(time.Minute)
 		assert.Equal(t, 1, runningOf(jobs))
 		assert.Equal(t, []string{"open"}, w.site("a").events)
-		assert.Equal(t, []int{1, 1}, []int{w.timesLogged(`runner "b"`), w.timesLogged("line 3: bad")})
+		assert.Equal(t, 1, w.timesLogged("line 3: bad"))
 	})
 }
 

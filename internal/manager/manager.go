@@ -48,6 +48,7 @@ type manager struct {
 	changed chan struct{}
 	state   state
 	config  *common.Config
+	status  configStatus
 	// rotated maps each token that this process traded in to its successor.
 	rotated map[string]issuedToken
 	// runners includes those that have left the config and still have jobs.

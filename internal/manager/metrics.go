@@ -4,6 +4,7 @@ import (
 	"regexp"
 	"runtime"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -92,7 +93,8 @@ func (m *metrics) Fire(entry *logrus.Entry) error {
 }
 
 func (m *metrics) labels(runner *common.RunnerConfig, more ...string) []string {
-	return append([]string{runner.ShortToken(), runner.Name, m.systemID}, more...)
+	// The token of a refused entry may be any bytes, and a label that is not UTF-8 would panic.
+	return append([]string{strings.ToValidUTF8(runner.ShortToken(), "?"), runner.Name, m.systemID}, more...)
 }
 
 // expect starts a runner's counters at zero, so that a rate shows their first step.

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/internal/config"
 	"github.com/gitlabrunner/gitlab-runner/internal/network"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 )
@@ -11,8 +12,8 @@ import (
 // platform makes what each [[runners]] entry needs.
 type platform interface {
 	// connect prepares one version of an entry. It calls no server and starts nothing, so that a config
-	// can still be refused whole when a later entry fails.
-	connect(config *common.Config, runner *common.RunnerConfig) (session, error)
+	// can still be refused whole. An error refuses the entry.
+	connect(global *common.Config, runner *common.RunnerConfig) (session, error)
 	// open starts the executor for a runner. It passes the jobs that it takes over to adopt.
 	open(s session, adopt func(work)) executor
 	// configured follows each config that is taken up.
@@ -73,7 +74,7 @@ type outcome struct {
 type configFile interface {
 	// digest changes when the file's content does.
 	digest() (string, error)
-	load() (*common.Config, error)
+	load() (*config.Loaded, error)
 	canSaveToken(token string) error
 	saveToken(old string, t issuedToken) error
 }

@@ -37,9 +37,9 @@ func (m *manager) watchConfig(ctx context.Context, file configFile, seen string,
 }
 
 func (m *manager) reload(file configFile) {
-	config, err := file.load()
+	loaded, err := file.load()
 	if err == nil {
-		err = m.apply(config)
+		err = m.apply(loaded)
 	}
 	if err != nil {
 		m.metrics.configLoadErrors.Inc()

@@ -39,16 +39,6 @@ func rotationDue(runner *common.RunnerConfig) time.Time {
 	return obtained.Add(time.Duration(float64(expires.Sub(obtained)) * rotateAt))
 }
 
-// withLatestTokens returns the config with rotated tokens in place of those that the file may still hold.
-func withLatestTokens(config *common.Config, rotated map[string]issuedToken) *common.Config {
-	result := *config
-	result.Runners = nil
-	for _, entry := range config.Runners {
-		result.Runners = append(result.Runners, withLatestToken(entry, rotated))
-	}
-	return &result
-}
-
 // withLatestToken returns the entry as it is after every rotation that began at its token.
 func withLatestToken(entry *common.RunnerConfig, rotated map[string]issuedToken) *common.RunnerConfig {
 	for range len(rotated) {
@@ -112,10 +102,7 @@ func (m *manager) rotate(ctx context.Context, file configFile, s session) error 
 	log := logOf(m.log, s.config()).WithField("new_token", common.ShortenToken(token.value))
 	log.Info("Rotated the runner's token")
 
-	m.applying.Lock()
-	m.rotated[old] = token
-	err = m.applyLocked(m.config)
-	m.applying.Unlock()
+	err = m.applyToken(old, token)
 	if err != nil {
 		log.WithError(err).Error("The new token will be used from the next reload")
 	}

@@ -12,6 +12,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/gitlabrunner/gitlab-runner/common"
 )
 
 const defaultPort = "9252"
@@ -78,10 +80,18 @@ func (m *manager) readiness(http.Header) (int, string) {
 		return http.StatusServiceUnavailable, "starting\n"
 	}
 	var problems strings.Builder
+	report := func(runner *common.RunnerConfig, problem string) {
+		fmt.Fprintf(&problems, "runner %q (%s) takes no jobs: %s\n", runner.Name, runner.ShortToken(), problem)
+	}
 	for _, r := range m.runners {
 		if problem := r.problem(m.clock.Now()); problem != "" {
-			config := r.session.config()
-			fmt.Fprintf(&problems, "runner %q (%s) takes no jobs: %s\n", config.Name, config.ShortToken(), problem)
+			report(r.session.config(), problem)
+		}
+	}
+	for _, entry := range m.status.entries {
+		// This page has no authentication, and a fault's message may quote the config.
+		if entry.settings == nil {
+			report(entry.Runner, "its entry in the config is refused; the log says why")
 		}
 	}
 	if problems.Len() > 0 {

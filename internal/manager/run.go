@@ -50,7 +50,7 @@ func Run(ctx context.Context, process Process, file File, listenAddress string) 
 		}
 		defer stop()
 	}
-	if err := m.apply(loaded.Config); err != nil {
+	if err := m.apply(loaded); err != nil {
 		return err
 	}
 	defer background(cluster.guard.Run)()
@@ -69,7 +69,9 @@ func RunSingle(ctx context.Context, process Process, runner *common.RunnerConfig
 
 	single := *runner
 	single.UnhealthyRequestsLimit, single.UnhealthyInterval = 1, ptr.To(singleRest)
-	if err := m.apply(&common.Config{Concurrent: 1, Runners: []*common.RunnerConfig{&single}}); err != nil {
+	loaded := faultless(&common.Config{Concurrent: 1, Runners: []*common.RunnerConfig{&single}})
+	loaded.Source = "the runner's configuration"
+	if err := m.apply(loaded); err != nil {
 		return err
 	}
 	defer background(cluster.guard.Run)()
@@ -101,13 +103,7 @@ type diskFile struct{ File }
 
 func (f diskFile) digest() (string, error) { return config.Digest(f.Path) }
 
-func (f diskFile) load() (*common.Config, error) {
-	loaded, err := f.Reload(f.Path)
-	if err != nil {
-		return nil, err
-	}
-	return loaded.Config, nil
-}
+func (f diskFile) load() (*config.Loaded, error) { return f.Reload(f.Path) }
 
 func (f diskFile) canSaveToken(token string) error { return config.CanSaveToken(f.Path, token) }
 

@@ -22,6 +22,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/internal/config"
 	"github.com/gitlabrunner/gitlab-runner/internal/network"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 )
@@ -43,6 +44,8 @@ type world struct {
 	jobs    []*fakeJob
 	file    *common.Config
 	version int
+	// faults gives the file's entry of each name one fault.
+	faults map[string]config.Severity
 	// These make the file's operations fail.
 	loadErr, canSaveErr, saveErr error
 }
@@ -111,7 +114,7 @@ func inWorld(t *testing.T, test func(*testing.T, *world)) {
 
 func (w *world) start(config *common.Config) {
 	w.with(func() { w.file = config })
-	require.NoError(w.t, w.manager.apply(config))
+	require.NoError(w.t, w.manager.apply(w.loaded(config)))
 	go func() { w.exit <- w.manager.run(context.Background(), w.signals, w, "0") }()
 	w.pass(time.Second)
 }
@@ -207,9 +210,27 @@ func (w *world) digest() (digest string, err error) {
 	return digest, nil
 }
 
-func (w *world) load() (config *common.Config, err error) {
-	w.with(func() { config, err = w.file, w.loadErr })
-	return config, err
+func (w *world) load() (loaded *config.Loaded, err error) {
+	var file *common.Config
+	w.with(func() { file, err = w.file, w.loadErr })
+	if err != nil {
+		return nil, err
+	}
+	return w.loaded(file), nil
+}
+
+// loaded gives the file's entries the faults that the test has set.
+func (w *world) loaded(file *common.Config) *config.Loaded {
+	loaded := faultless(file)
+	loaded.Source = "config.toml"
+	w.with(func() {
+		for i, entry := range loaded.Entries {
+			if severity := w.faults[entry.Runner.Name]; severity != 0 {
+				loaded.Entries[i].Faults = config.Faults{{Key: "key", Line: 7, Message: "is wrong", Severity: severity}}
+			}
+		}
+	})
+	return loaded
 }
 
 func (w *world) canSaveToken(string) (err error) {
@@ -223,7 +244,11 @@ func (w *world) saveToken(old string, t issuedToken) error {
 	if w.saveErr != nil {
 		return w.saveErr
 	}
-	w.file, w.version = withLatestTokens(w.file, map[string]issuedToken{old: t}), w.version+1
+	saved := configOf(w.file.Concurrent)
+	for _, entry := range w.file.Runners {
+		saved.Runners = append(saved.Runners, withLatestToken(entry, map[string]issuedToken{old: t}))
+	}
+	w.file, w.version = saved, w.version+1
 	return nil
 }
 

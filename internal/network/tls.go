@@ -1,11 +1,13 @@
 package network
 
 import (
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"net/url"
 	"os"
@@ -61,8 +63,35 @@ func (f tlsFiles) stamp() (stamp tlsStamp) {
 	return stamp
 }
 
+// TLSFault says why the file that one of the tls-*-file keys names cannot be used.
+type TLSFault struct {
+	Key string
+	Err error
+}
+
+func (f *TLSFault) Error() string { return f.Key + ": " + f.Err.Error() }
+
+// CheckTLSFiles returns what would keep New from using the files that a runner's keys name.
+func CheckTLSFiles(runner *common.RunnerConfig, certsDir string) []*TLSFault {
+	base, err := apiURL(runner.URL)
+	if err != nil {
+		return nil // The address has a check of its own.
+	}
+	files, material := tlsFilesOf(runner, base, certsDir), &tlsMaterial{}
+	// New warns of a missing file.
+	quiet := &logrus.Logger{Out: io.Discard}
+	var faults []*TLSFault
+	if runner.TLSCAFile != "" {
+		faults = append(faults, files.loadRoots(material, quiet))
+	}
+	if runner.TLSCertFile != "" || runner.TLSKeyFile != "" {
+		faults = append(faults, files.loadPair(material, quiet))
+	}
+	return slices.DeleteFunc(faults, func(fault *TLSFault) bool { return fault == nil })
+}
+
 // read gives "" for a file that is not there: it may be mounted later, and the system's roots may do.
-func (f tlsFile) read(log logrus.FieldLogger) (string, error) {
+func (f tlsFile) read(log logrus.FieldLogger) (string, *TLSFault) {
 	if f.path == "" {
 		return "", nil
 	}
@@ -76,34 +105,46 @@ func (f tlsFile) read(log logrus.FieldLogger) (string, error) {
 		log.Warnf("%s: %s does not exist; going on without it until it does", f.key, f.path)
 		return "", nil
 	}
-	return "", fmt.Errorf("%s: %w", f.key, err)
+	return "", &TLSFault{f.key, err}
 }
 
 func (f tlsFiles) load(log logrus.FieldLogger) (tlsMaterial, error) {
-	ca, caErr := f.ca.read(log)
-	cert, certErr := f.cert.read(log)
-	key, keyErr := f.key.read(log)
-	if err := errors.Join(caErr, certErr, keyErr); err != nil {
-		return tlsMaterial{}, err
-	}
-	material := tlsMaterial{pem: spec.TLS{CAChain: ca}}
-	if ca != "" {
-		var err error
-		if material.roots, err = x509.SystemCertPool(); err != nil {
-			material.roots = x509.NewCertPool()
-		}
-		if !material.roots.AppendCertsFromPEM([]byte(ca)) {
-			return tlsMaterial{}, fmt.Errorf("%s: %s holds no PEM certificate", f.ca.key, f.ca.path)
-		}
-	}
-	if cert != "" || key != "" {
-		pair, err := tls.X509KeyPair([]byte(cert), []byte(key))
-		if err != nil {
-			return tlsMaterial{}, fmt.Errorf("%s %q and %s %q are not a pair: %w", f.cert.key, f.cert.path, f.key.key, f.key.path, err)
-		}
-		material.certificates, material.pem.Cert, material.pem.Key = []tls.Certificate{pair}, cert, key
+	var material tlsMaterial
+	fault := cmp.Or(f.loadRoots(&material, log), f.loadPair(&material, log))
+	if fault != nil {
+		return tlsMaterial{}, fault
 	}
 	return material, nil
+}
+
+func (f tlsFiles) loadRoots(into *tlsMaterial, log logrus.FieldLogger) *TLSFault {
+	ca, fault := f.ca.read(log)
+	if ca == "" {
+		return fault
+	}
+	roots, err := x509.SystemCertPool()
+	if err != nil {
+		roots = x509.NewCertPool()
+	}
+	if !roots.AppendCertsFromPEM([]byte(ca)) {
+		return &TLSFault{f.ca.key, fmt.Errorf("%s holds no PEM certificate", f.ca.path)}
+	}
+	into.roots, into.pem.CAChain = roots, ca
+	return nil
+}
+
+func (f tlsFiles) loadPair(into *tlsMaterial, log logrus.FieldLogger) *TLSFault {
+	cert, certFault := f.cert.read(log)
+	key, keyFault := f.key.read(log)
+	if certFault != nil || keyFault != nil || cert+key == "" {
+		return cmp.Or(certFault, keyFault)
+	}
+	pair, err := tls.X509KeyPair([]byte(cert), []byte(key))
+	if err != nil {
+		return &TLSFault{f.cert.key, fmt.Errorf("%q and %s %q are not a pair: %w", f.cert.path, f.key.key, f.key.path, err)}
+	}
+	into.certificates, into.pem.Cert, into.pem.Key = []tls.Certificate{pair}, cert, key
+	return nil
 }
 
 // forJob returns what a job needs to reach the server of a connection. Without a CA file, that is the chain

@@ -15,7 +15,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Runner {{ $labels.runner_name }} takes no jobs
-          description: It cannot use its cluster, or GitLab refuses its token. Run `gitlab-runner doctor` in its pod.
+          description: It cannot use its cluster, GitLab refuses its token, or its entry has a fault. Run `gitlab-runner doctor` in its pod.
 
       - alert: GitLabRunnerCannotAskForJobs
         # A manager whose slots are full asks for nothing either, so this needs attempts without answers.
@@ -54,6 +54,14 @@ groups:
         annotations:
           summary: The manager at {{ $labels.instance }} has refused a new config
           description: It goes on with the old one, but would not start again. Its log names the key.
+
+      - alert: GitLabRunnerConfigFault
+        expr: max by (runner_name, part) (gitlab_runner_configuration_faults) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The config of {{ or $labels.runner_name "a manager" }} has a fault, which affects its {{ $labels.part }}
+          description: That part is off, or will be after the next restart. `gitlab-runner lint` names the key.
 
       - alert: GitLabRunnerSlowStarts
         expr: >-

@@ -38,6 +38,8 @@ tests:
       - {series: 'gitlab_runner_configuration_loaded_total{instance="sick"}', values: 1x90}
       - {series: 'gitlab_runner_configuration_loading_error_total{instance="sound"}', values: 0x70 1x19}
       - {series: 'gitlab_runner_configuration_loaded_total{instance="sound"}', values: 1x75 2x14}
+      - {series: 'gitlab_runner_configuration_faults{runner_name="sick", part="cache"}', values: 1x90}
+      - {series: 'gitlab_runner_configuration_faults{runner_name="sound", part="cache"}', values: 1x70 0x19}
 
       - {series: 'gitlab_runner_kubernetes_pod_startup_seconds_bucket{runner_name="sick", phase="waiting_for_room", le="300"}', values: 0+1x90}
       - {series: 'gitlab_runner_kubernetes_pod_startup_seconds_bucket{runner_name="sick", phase="waiting_for_room", le="900"}', values: 0+2x90}
@@ -66,6 +68,7 @@ tests:
           - {labels: '{alertname="GitLabRunnerSystemFailures", runner_name="sick"}', value: 1}
           - {labels: '{alertname="GitLabRunnerFull", instance="sick"}', value: 1}
           - {labels: '{alertname="GitLabRunnerConfigRefused", instance="sick"}', value: 1}
+          - {labels: '{alertname="GitLabRunnerConfigFault", runner_name="sick"}', value: 1}
           - {labels: '{alertname="GitLabRunnerSlowStarts", runner_name="sick"}', value: 1}
           - {labels: '{alertname="GitLabRunnerPoolProblem", runner_name="sick"}', value: 1}
           - {labels: '{alertname="GitLabRunnerPoolShort", runner_name="sick"}', value: 1}
