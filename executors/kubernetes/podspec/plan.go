@@ -18,6 +18,7 @@ import (
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/driver"
+	"github.com/gitlabrunner/gitlab-runner/internal/registryauth"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 )
 
@@ -32,6 +33,9 @@ type Options struct {
 	Name, Namespace string         // if set, the pod's name and namespace, which the job's record has fixed
 	PullAttempt     map[string]int // by container, an index into its PullPolicies
 	DockerConfig    []byte         // the manager's ~/.docker/config.json or ~/.dockercfg
+
+	// Logins, if not nil, are the pod's registry logins by address, those from credential helpers among them.
+	Logins map[string]registryauth.Login
 }
 
 // Plan is all that a job needs in the cluster. Its objects have no owner references yet.

@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/gitlabrunner/gitlab-runner/internal/registryauth"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 )
 
@@ -34,9 +35,9 @@ func TestLogins(t *testing.T) {
 			variable: `{"auths": {"docker.io/team": {"auth": "am9iOnA"}}}`,
 			want:     `{"docker.io/team": {"username": "job", "password": "p"}, "docker.io": {"username": "payload", "password": "p"}}`,
 		},
-		"not JSON":           {variable: `{"auths": s3cret`, want: fromPayload, warning: "Ignoring DOCKER_AUTH_CONFIG: it is not JSON"},
-		"not base64":         {variable: `{"auths": {"a": {"auth": "user:s3cret"}}}`, want: fromPayload, warning: "base64"},
-		"credential helpers": {variable: `{"auths": {"docker.io": {}}, "credsStore": "ecr-login"}`, want: fromPayload, warning: "not supported"},
+		"not JSON":              {variable: `{"auths": s3cret`, want: fromPayload, warning: "Ignoring DOCKER_AUTH_CONFIG: it is not JSON"},
+		"not base64":            {variable: `{"auths": {"a": {"auth": "user:s3cret"}}}`, want: fromPayload, warning: "base64"},
+		"no helper is run here": {variable: `{"auths": {"docker.io": {}}, "credsStore": "ecr-login"}`, want: fromPayload},
 	} {
 		t.Run(name, func(t *testing.T) {
 			job := testJob(t, "kubernetes.image_pull_secrets = ['mirror']", payloadLogins, public("DOCKER_AUTH_CONFIG="+tc.variable))
@@ -65,19 +66,19 @@ func TestTheServiceAccountsPullSecretsNeedAnEmptyList(t *testing.T) {
 	assert.Nil(t, plan.Secret)
 }
 
-func FuzzParseDockerConfig(f *testing.F) {
-	for _, seed := range []string{"", "null", `{"auths": {"a": {"auth": "dTpw"}, "b": null}}`, `{"a": {"username": "u"}, "b": 1}`} {
-		f.Add([]byte(seed))
-	}
-	f.Fuzz(func(t *testing.T, data []byte) {
-		config, err := parseDockerConfig(data)
-		if err != nil {
-			require.Empty(t, config)
-		}
-		for address, entry := range config.Auths {
-			require.NotEmpty(t, entry)
-			require.Empty(t, entry.Auth)
-			require.Contains(t, registryOf(address), "/")
-		}
-	})
+func TestLoginsThatArePassedInReachOnlyThePullSecret(t *testing.T) {
+	job := testJob(t, "", public(`DOCKER_AUTH_CONFIG={"credsStore": "ecr-login"}`))
+	plan, err := ForJob(job, Options{Suffix: testSuffix, Logins: map[string]registryauth.Login{"ecr.example": {Username: "AWS", Password: "s3cret"}}})
+	require.NoError(t, err)
+
+	assert.JSONEq(t, `{"ecr.example": {"username": "AWS", "password": "s3cret"}}`, string(plan.Secret.Data[".dockercfg"]))
+	assert.Equal(t, []corev1.LocalObjectReference{{Name: plan.Secret.Name}}, plan.Pod.Spec.ImagePullSecrets)
+	plan.Secret = nil
+	assert.NotContains(t, asYAML(t, plan), "s3cret")
+}
+
+func TestAHelperThatIsNamedByAPathFailsTheJob(t *testing.T) {
+	_, err := ForJob(testJob(t, "", public(`DOCKER_AUTH_CONFIG={"credsStore": "../tool"}`)), Options{Suffix: testSuffix})
+	require.ErrorContains(t, err, "by a path")
+	assert.Equal(t, spec.ConfigurationError, spec.AsFailure(err).Reason)
 }

@@ -2,8 +2,6 @@ package executor
 
 import (
 	"cmp"
-	"os"
-	"path/filepath"
 
 	"github.com/sirupsen/logrus"
 	"gitlab.com/gitlab-org/gitlab-runner/helpers/featureflags"
@@ -33,7 +31,8 @@ type jobPods struct {
 // Plan implements job.Pods.
 func (p *jobPods) Plan(j *spec.Job, s job.State, log jobpod.Log) (job.Pod, error) {
 	earlier := cmp.Or(s.Pod, s.OldPod)
-	plan, err := planPod(j, s, s.Pod)
+	planning := planOptions(j, s, s.Pod)
+	plan, err := podspec.ForJob(j, planning)
 	if err != nil {
 		return nil, err
 	}
@@ -53,23 +52,27 @@ func (p *jobPods) Plan(j *spec.Job, s job.State, log jobpod.Log) (job.Pod, error
 	}
 	if earlier != nil {
 		ref.OwnNamespace = earlier.OwnNamespace
-		return pod.New(opts, ref), nil
+	} else {
+		announce(plan, log)
 	}
-	log.Infof("Using Kubernetes namespace: %s", ref.Namespace)
+	return &helperLogins{Pod: pod.New(opts, ref), job: j, opts: planning, plan: plan, jobLog: log, runnerLog: p.log}, nil
+}
+
+func announce(plan *podspec.Plan, log jobpod.Log) {
+	log.Infof("Using Kubernetes namespace: %s", plan.Pod.Namespace)
 	for _, note := range plan.Notes {
 		log.Infof("%s", note)
 	}
 	for _, warning := range plan.Warnings {
 		log.Warnf("%s", warning)
 	}
-	return pod.New(opts, ref), nil
 }
 
 // Open implements job.Pods. A pod that exists is used, whatever today's config would make of the job.
 func (p *jobPods) Open(j *spec.Job, s job.State, ref jobpod.Ref, log jobpod.Log) job.Pod {
 	plan := &podspec.Plan{Pod: new(corev1.Pod)}
 	if j != nil {
-		if planned, err := planPod(j, s, &ref); err == nil {
+		if planned, err := podspec.ForJob(j, planOptions(j, s, &ref)); err == nil {
 			plan = planned
 		} else {
 			_, plan.BearerToken, _ = podspec.Target(j)
@@ -80,8 +83,8 @@ func (p *jobPods) Open(j *spec.Job, s job.State, ref jobpod.Ref, log jobpod.Log)
 	return pod.New(opts, ref)
 }
 
-// planPod keeps the name of a pod that the record has named, and the namespace of any earlier pod.
-func planPod(j *spec.Job, s job.State, named *jobpod.Ref) (*podspec.Plan, error) {
+// planOptions keeps the name of a pod that the record has named, and the namespace of any earlier pod.
+func planOptions(j *spec.Job, s job.State, named *jobpod.Ref) podspec.Options {
 	opts := podspec.Options{Suffix: store.PodSuffix(j.Assignment, s.Attempt), PullAttempt: s.PullAttempts, DockerConfig: dockerConfig()}
 	if named != nil {
 		opts.Name = named.Name
@@ -89,21 +92,7 @@ func planPod(j *spec.Job, s job.State, named *jobpod.Ref) (*podspec.Plan, error)
 	if earlier := cmp.Or(named, s.OldPod); earlier != nil {
 		opts.Namespace = earlier.Namespace
 	}
-	return podspec.ForJob(j, opts)
-}
-
-// dockerConfig returns the manager's own registry logins, if it has any.
-func dockerConfig() []byte {
-	home, err := os.UserHomeDir()
-	if err != nil {
-		return nil
-	}
-	for _, name := range []string{".docker/config.json", ".dockercfg"} {
-		if content, err := os.ReadFile(filepath.Join(home, name)); err == nil {
-			return content
-		}
-	}
-	return nil
+	return opts
 }
 
 // options returns usable options even with an error, which says that the job's own token could not be used.
