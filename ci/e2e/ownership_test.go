@@ -121,8 +121,8 @@ func TestCallsAtRestDoNotGrowWithJobs(t *testing.T) {
 
 	withSix := callsAtRest(jobs...)
 	poolFinish(w, jobs[1:]...)
-	w.Until("one job's pod and record are left, and the index", func() bool {
-		return len(w.JobPods()) == 1 && len(secretNames(w)) == 2
+	w.Until("one job's pod and Secrets are left, and the index", func() bool {
+		return len(w.JobPods()) == 1 && len(secretNames(w)) == secretsOfOneJob
 	})
 	withOne := callsAtRest(jobs[0])
 

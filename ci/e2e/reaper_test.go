@@ -136,7 +136,7 @@ func TestReapWatchesAStrangerBeforeItDeletes(t *testing.T) {
 	manager := w.Start(harness.Config{})
 	job := w.Submit(heldJob())
 	pod := w.Reach(job, "held")
-	w.Until("the job is in the runner's index", func() bool { return len(secretNames(w)) == 2 })
+	w.Until("the job is in the runner's index", func() bool { return len(secretNames(w)) == secretsOfOneJob })
 	manager.Kill()
 	job.Abort()
 

@@ -88,14 +88,14 @@ func TestASuccessorWithAnotherConfigAndTokenKeepsTheFolderAndTheStages(t *testin
 	w.AwaitNoLeftovers()
 }
 
-// inheritElsewhere has a restarted manager finish a job that has registry logins, and so a Secret beside its pod.
+// inheritElsewhere has a restarted manager finish a job whose pod, and the Secret beside it, are in another namespace.
 func inheritElsewhere(t *testing.T, w *harness.World, kubernetes string, vars map[string]string) *gitlab.Job {
 	t.Helper()
 	// With the usual token, a runner that sees every namespace would take over the jobs of other tests.
 	token := w.GitLab.AddRunner("glrt-" + rand.Text()).Token()
 	runner := w.Start(harness.Config{Runner: fmt.Sprintf("token = %q", token), Kubernetes: kubernetes})
 	spec := heirloom()
-	spec.Vars, spec.Payload = vars, (&privateRegistry{address: "e2e.invalid"}).credentials(registryPassword)
+	spec.Vars = vars
 	job := w.Submit(spec)
 	assert.Nil(t, w.Reach(job, "middle"), "the pod is in the runner's own namespace")
 

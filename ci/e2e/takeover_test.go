@@ -44,6 +44,9 @@ func secretNames(w *harness.World) []string {
 	return strings.Fields(w.Kubectl("get", "secrets", "-o", "jsonpath={.items[*].metadata.name}"))
 }
 
+// secretsOfOneJob is how many Secrets a runner has with one job in its index: the index, the record and the registry logins.
+const secretsOfOneJob = 3
+
 // heirloom is a job that shows whether its log, masks, later stages and result all pass to a successor.
 func heirloom() gitlab.JobSpec {
 	return gitlab.JobSpec{
@@ -100,7 +103,7 @@ func TestJobsThatWaitForQuotaAreTakenOver(t *testing.T) {
 	job, canceled := w.Script("@once"), w.Script("true")
 	w.AwaitLog(job, "exceeded quota")
 	w.AwaitLog(canceled, "exceeded quota")
-	assert.Regexp(t, `^runner-\S+-state runner-\S+-state runner-jobs-\w+$`, strings.Join(secretNames(w), " "))
+	assert.Regexp(t, `^(runner-\S+-credentials runner-\S+-state ){2}runner-jobs-\w+$`, strings.Join(secretNames(w), " "))
 
 	runner.Kill()
 	runner.Start()

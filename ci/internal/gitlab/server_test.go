@@ -66,9 +66,43 @@ func TestANewJobEndsALongPollAndComesWithTheNextRequest(t *testing.T) {
 
 func TestAJobFailsOnARunnerThatLacksItsFeature(t *testing.T) {
 	s := start(t)
-	job := s.Submit(JobSpec{Cache: []M{{"fallback_keys": []string{"main"}}}})
-	assert.Equal(t, http.StatusNoContent, poll(t, s, "", nil).StatusCode)
-	assert.Equal(t, "runner_unsupported", job.Status().FailureReason)
+	for feature, spec := range map[string]JobSpec{
+		"fallback_cache_keys": {Cache: []M{{"fallback_keys": []string{"main"}}}},
+		"job_inputs":          {Inputs: M{"target": "staging"}},
+		"vault_secrets":       {Payload: M{"secrets": M{"DB": M{"vault": M{}}}}},
+	} {
+		t.Run(feature, func(t *testing.T) {
+			job := s.Submit(spec)
+			assert.Equal(t, http.StatusNoContent, poll(t, s, "", M{feature: false}).StatusCode)
+			assert.Equal(t, "runner_unsupported", job.Status().FailureReason)
+			s.Submit(spec)
+			assert.Equal(t, http.StatusCreated, poll(t, s, "", M{feature: true}).StatusCode)
+		})
+	}
+}
+
+func TestAPayloadHasWhatGitLabAlwaysSends(t *testing.T) {
+	s := start(t)
+	job := s.Submit(JobSpec{})
+	for _, key := range []string{"inputs", "hooks", "services", "cache", "dependencies"} {
+		assert.Equal(t, []M{}, job.payload[key], key)
+	}
+	assert.Equal(t, []M{
+		{"type": "registry", "url": Registry, "username": "gitlab-ci-token", "password": job.Token},
+		{"type": "registry", "url": strings.TrimPrefix(s.URL, "http://"), "username": "gitlab-ci-token", "password": job.Token},
+	}, job.payload["credentials"])
+}
+
+func TestASecretHasItsTokenBesideItsProvider(t *testing.T) {
+	vault := M{"server": M{"auth": M{"data": M{"jwt": "$FIRST"}}}}
+	azure := M{"server": M{"jwt": "$SECOND"}}
+	job := start(t).Submit(JobSpec{Payload: M{"secrets": M{
+		"A": M{"vault": vault, "file": false}, "B": M{"azure_key_vault": azure}, "C": M{"gitlab_secrets_manager": M{}},
+	}}})
+	assert.Equal(t, M{
+		"A": M{"vault": vault, "file": false, "token": "$FIRST"}, "B": M{"azure_key_vault": azure, "token": "$SECOND"},
+		"C": M{"gitlab_secrets_manager": M{}},
+	}, job.payload["secrets"])
 }
 
 func TestTracePatches(t *testing.T) {

@@ -22,6 +22,8 @@ type JobSpec struct {
 	// Vars holds plain variables. Variables follows them, for those with options.
 	Vars      map[string]string
 	Variables []Variable
+	// Inputs holds the values of the job's `inputs`: strings, numbers, booleans and slices.
+	Inputs M
 	// Timeout defaults to ten minutes.
 	Timeout time.Duration
 	// Services, Artifacts and Cache are the payload's lists of those names.
@@ -33,6 +35,7 @@ type JobSpec struct {
 	// Runner reserves the job for one runner.
 	Runner *Runner
 	// Payload is merged over the payload, object by object; anything else replaces what is there.
+	// Each of its "secrets" gets the key "token" if its provider has a JWT.
 	Payload M
 }
 
@@ -46,8 +49,15 @@ type Variable struct {
 	Raw    bool   `json:"raw"`
 }
 
-// PipelineID is the pipeline of every job.
-const PipelineID = 7
+const (
+	// PipelineID is the pipeline of every job.
+	PipelineID = 7
+	// Registry is the container registry for which every job has a login. Nothing serves it.
+	Registry = "registry.gitlab.invalid"
+
+	namespaceID = 9
+	jobUser     = "gitlab-ci-token"
+)
 
 var failureReasons = []string{
 	"unknown_failure", "script_failure", "api_failure", "stuck_or_timeout_failure", "runner_system_failure",
@@ -67,6 +77,12 @@ func (spec JobSpec) requiredFeatures() []string {
 	if slices.ContainsFunc(spec.Cache, func(cache M) bool { return cache["fallback_keys"] != nil }) {
 		features = append(features, "fallback_cache_keys")
 	}
+	if len(spec.Inputs) > 0 {
+		features = append(features, "job_inputs")
+	}
+	if secrets, _ := spec.Payload["secrets"].(M); len(secrets) > 0 {
+		features = append(features, "vault_secrets")
+	}
 	return features
 }
 
@@ -74,54 +90,100 @@ func (j *Job) buildPayload() M {
 	spec, project := j.spec, j.spec.Project
 	sha, timeout := project.Head(), int(spec.Timeout.Seconds())
 	repository, _ := url.Parse(project.URL())
-	repository.User = url.UserPassword("gitlab-ci-token", j.Token)
+	repository.User = url.UserPassword(jobUser, j.Token)
 
 	payload := M{
 		"id": j.ID, "token": j.Token, "allow_git_fetch": true,
 		"job_info": M{
 			"id": j.ID, "name": "test", "stage": "test", "pipeline_id": PipelineID, "time_in_queue_seconds": 0.0,
 			"project_id": project.ID, "project_name": path.Base(project.Path), "project_full_path": project.Path,
-			"project_jobs_running_on_instance_runners_count": "0",
+			"namespace_id": namespaceID, "root_namespace_id": namespaceID, "organization_id": 1, "user_id": 5, "scoped_user_id": nil,
+			"instance_id": "example-instance", "instance_uuid": "00000000-0000-4000-8000-000000000001",
+			"project_jobs_running_on_instance_runners_count": "0", "queue_size": 1, "queue_depth": 1,
 		},
 		"git_info": M{
 			"repo_url": repository.String(), "ref": "main", "ref_type": "branch", "sha": sha, "depth": 20,
-			"before_sha": strings.Repeat("0", len(sha)), "repo_object_format": "sha1",
+			"before_sha": strings.Repeat("0", len(sha)), "repo_object_format": "sha1", "protected": false,
 			"refspecs": []string{"+" + sha + ":refs/pipelines/" + strconv.Itoa(PipelineID), "+refs/heads/main:refs/remotes/origin/main"},
 		},
 		"runner_info": M{"timeout": timeout, "runner_session_url": nil},
 		"variables":   slices.Concat(j.predefinedVariables(sha, repository), plain(spec.Vars), spec.Variables),
-		"steps":       j.steps(timeout),
-		"image":       nil, "services": spec.Services, "artifacts": spec.Artifacts, "cache": spec.Cache,
-		"credentials": []M{}, "dependencies": j.dependencies(),
+		"inputs":      inputs(spec.Inputs), "steps": j.steps(timeout), "hooks": []M{}, "secrets": M{},
+		"image": nil, "services": services(spec.Services), "artifacts": spec.Artifacts, "cache": append([]M{}, spec.Cache...),
+		"credentials": j.credentials(repository.Host), "dependencies": j.dependencies(),
 		"features": M{"trace_sections": true, "token_mask_prefixes": []string{"glpat-"}, "failure_reasons": failureReasons},
 	}
 	if spec.Image != "" {
-		payload["image"] = M{"name": spec.Image}
+		payload["image"] = image(M{"name": spec.Image})
 	}
-	return merge(payload, spec.Payload)
+	payload = merge(payload, spec.Payload)
+	payload["secrets"] = withTokens(payload["secrets"].(M))
+	return payload
 }
 
-func (j *Job) predefinedVariables(sha string, repository *url.URL) []Variable {
-	project, server := j.spec.Project, j.server.URL
-	id := strconv.FormatInt(j.ID, 10)
-	return append(plain(map[string]string{
-		"CI": "true", "GITLAB_CI": "true", "CI_PIPELINE_ID": strconv.Itoa(PipelineID),
-		"CI_JOB_ID": id, "CI_JOB_NAME": "test", "CI_JOB_STAGE": "test", "CI_JOB_URL": server + "/" + project.Path + "/-/jobs/" + id,
-		"CI_PROJECT_ID": strconv.Itoa(project.ID), "CI_PROJECT_PATH": project.Path, "CI_PROJECT_URL": server + "/" + project.Path,
-		"CI_PROJECT_NAME": path.Base(project.Path), "CI_PROJECT_NAMESPACE": path.Dir(project.Path),
-		"CI_PROJECT_ROOT_NAMESPACE": strings.Split(project.Path, "/")[0],
-		"CI_COMMIT_SHA":             sha, "CI_COMMIT_REF_NAME": "main", "CI_COMMIT_REF_SLUG": "main", "CI_COMMIT_REF_PROTECTED": "false",
-		"CI_SERVER_URL": server, "CI_API_V4_URL": server + "/api/v4", "CI_SERVER_PROTOCOL": repository.Scheme,
-		"CI_SERVER_HOST": repository.Hostname(), "CI_SERVER_PORT": repository.Port(), "CI_SERVER_FQDN": repository.Host,
-	}), Variable{Key: "CI_JOB_TOKEN", Value: j.Token, Masked: true}, Variable{Key: "CI_REPOSITORY_URL", Value: repository.String()})
+// credentials returns the logins for the container registry and for the dependency proxy, which GitLab itself serves.
+func (j *Job) credentials(gitlabHost string) []M {
+	var logins []M
+	for _, address := range []string{Registry, gitlabHost} {
+		logins = append(logins, M{"type": "registry", "url": address, "username": jobUser, "password": j.Token})
+	}
+	return logins
 }
 
-func plain(values map[string]string) []Variable {
-	var variables []Variable
+func inputs(values M) []M {
+	list := []M{}
 	for _, key := range slices.Sorted(maps.Keys(values)) {
-		variables = append(variables, Variable{Key: key, Value: values[key], Public: true})
+		kind := "array"
+		switch values[key].(type) {
+		case string:
+			kind = "string"
+		case int, float64:
+			kind = "number"
+		case bool:
+			kind = "boolean"
+		}
+		list = append(list, M{"key": key, "value": M{"type": kind, "content": values[key]}})
 	}
-	return variables
+	return list
+}
+
+// image adds the keys that GitLab sends for an image even if they have no value.
+func image(given M) M {
+	return merge(M{"entrypoint": nil, "ports": []M{}, "executor_opts": M{}, "pull_policy": nil}, given)
+}
+
+func services(given []M) []M {
+	list := []M{}
+	for _, service := range given {
+		list = append(list, merge(image(M{"alias": nil, "command": nil, "variables": nil}), service))
+	}
+	return list
+}
+
+// withTokens returns secrets as GitLab sends them for a job that names its ID tokens: the reference that
+// a provider has as its JWT is also beside it, under "token".
+func withTokens(secrets M) M {
+	result := M{}
+	for name, given := range secrets {
+		secret := maps.Clone(given.(M))
+		for _, provider := range given.(M) {
+			jwt, _ := cmp.Or(dig(provider, "server", "jwt"), dig(provider, "server", "auth", "data", "jwt")).(string)
+			if strings.HasPrefix(jwt, "$") {
+				secret = merge(M{"token": jwt}, secret)
+			}
+		}
+		result[name] = secret
+	}
+	return result
+}
+
+// dig returns what is at a path of keys in nested objects, or nil.
+func dig(value any, keys ...string) any {
+	for _, key := range keys {
+		object, _ := value.(M)
+		value = object[key]
+	}
+	return value
 }
 
 func (j *Job) steps(timeout int) []M {
