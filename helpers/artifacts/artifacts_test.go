@@ -21,6 +21,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/gitlabrunner/gitlab-runner/helpers/internal/console"
 	"github.com/gitlabrunner/gitlab-runner/helpers/internal/fileset"
 	"github.com/gitlabrunner/gitlab-runner/helpers/internal/web"
 )
@@ -290,4 +291,45 @@ func TestDownloadFromAnotherGitLabAddressKeepsTheToken(t *testing.T) {
 	secondary := serve(t, redirect(307, primary.URL+"/api/v4/jobs/7/artifacts"))
 	require.NoError(t, Download{Job: secondary.job()}.Run(t.Context(), io.Discard))
 	assert.Equal(t, token, primary.requests[0].Header.Get("Job-Token"))
+}
+
+func TestFilesThatVanishBeforeARetryAreAWarning(t *testing.T) {
+	for name, test := range map[string]struct {
+		format, path, removed, says string
+		uploaded                    bool
+	}{
+		"one of two":      {"zip", "out", "out/app", "out/app: left out", true},
+		"the whole of it": {"tarzstd", "out", "out", "No files to upload", false},
+		"a report":        {"gzip", "out/app", "out/app", "No files to upload", false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			project(t)
+			gitlab := serve(t, func(w http.ResponseWriter, r *http.Request) {
+				answer(http.StatusInternalServerError, "")(w, r)
+				assert.NoError(t, os.RemoveAll(test.removed))
+			})
+			u := gitlab.upload()
+			u.Format, u.Paths = test.format, []string{test.path}
+			var log strings.Builder
+			require.NoError(t, u.Run(t.Context(), &log))
+			gitlab.Close()
+			assert.Contains(t, log.String(), test.says)
+			assert.Equal(t, test.uploaded, len(gitlab.content) > 0)
+		})
+	}
+}
+
+func TestAFileThatVanishesIsNoSubject(t *testing.T) {
+	project(t)
+	var log strings.Builder
+	out := console.Console{Writer: &log}
+	files, err := fileset.Rules{Paths: []string{"out"}}.Select(t.Context(), out)
+	require.NoError(t, err)
+	require.NoError(t, os.Remove("out/app"))
+
+	list, err := subjects(files, out)
+	require.NoError(t, err)
+	assert.Empty(t, list)
+	assert.NotContains(t, files, "out/app")
+	assert.Contains(t, log.String(), "out/app: left out")
 }

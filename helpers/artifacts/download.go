@@ -66,7 +66,7 @@ func (d Download) Run(ctx context.Context, log io.Writer) error {
 		return fmt.Errorf("%s... %w", what, err)
 	}
 	out.Infof("%s... ok  id=%d", what, d.ID)
-	return archive.Unpack(ctx, file, ".", d.Limits)
+	return archive.Unpack(ctx, file, ".", d.Limits, out)
 }
 
 func (d Download) fetch(ctx context.Context, client *http.Client, endpoint url.URL, direct bool, file *os.File, out console.Console) error {

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -13,6 +14,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/gitlabrunner/gitlab-runner/helpers/internal/archive"
 	"github.com/gitlabrunner/gitlab-runner/helpers/internal/console"
 	"github.com/gitlabrunner/gitlab-runner/helpers/internal/fileset"
 	"github.com/gitlabrunner/gitlab-runner/internal/version"
@@ -50,7 +52,11 @@ func (p Provenance) addTo(files fileset.Files, name string, jobID int64, out con
 	name += "-metadata.json"
 	delete(files, name) // A dependency's statement is about to be replaced, and so is no subject.
 
-	statement, err := p.statement(files, strconv.FormatInt(jobID, 10))
+	digests, err := subjects(files, out)
+	if err != nil {
+		return err
+	}
+	statement, err := p.statement(digests, strconv.FormatInt(jobID, 10))
 	if err != nil {
 		return err
 	}
@@ -66,7 +72,7 @@ func (p Provenance) addTo(files fileset.Files, name string, jobID int64, out con
 	return err
 }
 
-func (p Provenance) statement(files fileset.Files, jobID string) (object, error) {
+func (p Provenance) statement(digests []subject, jobID string) (object, error) {
 	started, err := time.Parse(time.RFC3339, p.StartedAt)
 	if err != nil {
 		return nil, fmt.Errorf("--started-at: %w", err)
@@ -74,10 +80,6 @@ func (p Provenance) statement(files fileset.Files, jobID string) (object, error)
 	ended, err := time.Parse(time.RFC3339, p.EndedAt)
 	if err != nil {
 		return nil, fmt.Errorf("--ended-at: %w", err)
-	}
-	digests, err := subjects(files)
-	if err != nil {
-		return nil, err
 	}
 
 	external := object{}
@@ -104,13 +106,19 @@ func (p Provenance) statement(files fileset.Files, jobID string) (object, error)
 	}, nil
 }
 
-func subjects(files fileset.Files) ([]subject, error) {
+// subjects takes a file that has vanished out of files, so that the archive holds none without a digest.
+func subjects(files fileset.Files, out console.Console) ([]subject, error) {
 	list := []subject{}
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		if !files[name].Mode().IsRegular() {
 			continue
 		}
 		digest, err := digestOf(name)
+		if errors.Is(err, archive.ErrVanished) {
+			out.Warnf("%s: left out, as %v", name, err)
+			delete(files, name)
+			continue
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -120,13 +128,13 @@ func subjects(files fileset.Files) ([]subject, error) {
 }
 
 func digestOf(name string) (string, error) {
-	file, err := os.Open(name)
+	file, info, err := archive.Open(name)
 	if err != nil {
 		return "", err
 	}
 	defer file.Close()
 
 	hash := sha256.New()
-	_, err = io.Copy(hash, file)
+	_, err = io.Copy(hash, io.LimitReader(file, info.Size()))
 	return hex.EncodeToString(hash.Sum(nil)), err
 }

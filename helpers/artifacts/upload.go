@@ -63,7 +63,12 @@ func (u Upload) Run(ctx context.Context, log io.Writer) error {
 
 	what := fmt.Sprintf("Uploading artifacts as %q to coordinator", cmp.Or(u.Type, "archive"))
 	u.Patient = true
-	if err := u.Retry.Run(ctx, out, what, func(int) error { return s.send(ctx) }); err != nil {
+	err = u.Retry.Run(ctx, out, what, func(int) error { return s.send(ctx) })
+	if errors.Is(err, archive.ErrNoFiles) {
+		out.Warnf("No files to upload")
+		return nil
+	}
+	if err != nil {
 		if web.StatusCode(err) == http.StatusRequestEntityTooLarge {
 			err = fmt.Errorf("%w: too large for the project's maximum artifacts size, or for a proxy before GitLab", err)
 		}
@@ -196,7 +201,7 @@ func (s *sender) writeForm(ctx context.Context, form *multipart.Writer) error {
 	if err != nil {
 		return err
 	}
-	if err := s.packer.Pack(ctx, part, s.files); err != nil {
+	if err := s.packer.Pack(ctx, part, s.files, s.out); err != nil {
 		return err
 	}
 	return form.Close()

@@ -283,3 +283,30 @@ func TestCredentialsComeFromTheEnvFileFirst(t *testing.T) {
 	assert.Equal(t, "a key", header.Get("X-Amz-Meta-Cachekey"))
 	assert.Equal(t, "AES256", header.Get("X-Amz-Server-Side-Encryption"))
 }
+
+// tidyingLog removes a file as soon as the log says that it has been found.
+type tidyingLog struct {
+	text strings.Builder
+	file string
+}
+
+func (l *tidyingLog) Write(line []byte) (int, error) {
+	if bytes.HasPrefix(line, []byte(l.file+": found")) {
+		_ = os.Remove(l.file)
+	}
+	return l.text.Write(line)
+}
+
+func TestACacheWhoseFilesVanishReplacesNothing(t *testing.T) {
+	s := serve(t)
+	fill(t, s.remote("key"), "earlier")
+	save := saving(pod(t, s.remote("key")))
+	require.NoError(t, os.WriteFile("lib", []byte("later"), 0o644))
+	log := &tidyingLog{file: "lib"}
+	require.NoError(t, save.Run(t.Context(), log))
+	assert.Contains(t, log.text.String(), "lib: left out")
+	assert.Contains(t, log.text.String(), "No files to cache.")
+
+	require.NoError(t, Restore{Transfer: save.Transfer}.Run(t.Context(), io.Discard))
+	assert.Equal(t, "earlier", read(t, "lib"))
+}

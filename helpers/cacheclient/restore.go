@@ -62,7 +62,7 @@ func (c Restore) restore(ctx context.Context, s *session) error {
 	}
 	defer file.Close()
 
-	if err = archive.Unpack(ctx, file, ".", c.Limits); err != nil && c.Remote != (Remote{}) {
+	if err = archive.Unpack(ctx, file, ".", c.Limits, s.out); err != nil && c.Remote != (Remote{}) {
 		_ = os.Remove(s.File) // Left here, it could pass for up to date when the job saves its cache.
 	}
 	return err

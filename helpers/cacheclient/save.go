@@ -55,7 +55,12 @@ func (c Save) save(ctx context.Context, s *session) error {
 	changed := anyNewer(files, s.File)
 	if changed {
 		packer := c.packer(s)
-		if err := s.replaceArchive(u.metadata, func(file *os.File) error { return packer.Pack(ctx, file, files) }); err != nil {
+		err := s.replaceArchive(u.metadata, func(file *os.File) error { return packer.Pack(ctx, file, files, s.out) })
+		if errors.Is(err, archive.ErrNoFiles) {
+			s.out.Warnf("No files to cache.")
+			return nil
+		}
+		if err != nil {
 			return err
 		}
 	} else {

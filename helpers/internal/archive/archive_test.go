@@ -18,7 +18,11 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/gitlabrunner/gitlab-runner/helpers/internal/console"
 )
+
+var quiet = console.Console{Writer: io.Discard}
 
 var past = time.Date(2024, 5, 6, 7, 8, 9, 0, time.UTC)
 
@@ -83,7 +87,7 @@ func tarOf(members ...member) ([]byte, error) {
 }
 
 func unpackBytes(archive []byte, dir string, limits Limits) error {
-	return unpack(context.Background(), io.NewSectionReader(bytes.NewReader(archive), 0, int64(len(archive))), dir, limits)
+	return unpack(context.Background(), io.NewSectionReader(bytes.NewReader(archive), 0, int64(len(archive))), dir, limits, quiet)
 }
 
 func walk(t testing.TB, dir string) map[string]fs.FileInfo {
@@ -160,7 +164,7 @@ func TestModesLinksTimesAndOddNamesSurvive(t *testing.T) {
 			t.Run(fmt.Sprint(packer.Format, "/", name), func(t *testing.T) {
 				packer.Level, _ = ParseLevel(name)
 				var archive bytes.Buffer
-				require.NoError(t, packer.Pack(t.Context(), &archive, files))
+				require.NoError(t, packer.Pack(t.Context(), &archive, files, quiet))
 
 				target := t.TempDir()
 				for range 2 { // The second time everything is in the way.
@@ -186,7 +190,7 @@ func TestRootRestoresOwners(t *testing.T) {
 	require.NoError(t, os.Chown("dir/file", 1000, 2000))
 	for _, format := range []Format{Zip, TarZstd} {
 		var archive bytes.Buffer
-		require.NoError(t, Packer{Format: format}.Pack(t.Context(), &archive, walk(t, ".")))
+		require.NoError(t, Packer{Format: format}.Pack(t.Context(), &archive, walk(t, "."), quiet))
 		target := t.TempDir()
 		require.NoError(t, unpackBytes(archive.Bytes(), target, Limits{}))
 		for name, info := range walk(t, target) {
@@ -205,7 +209,7 @@ func TestReports(t *testing.T) {
 	two := walk(t, ".")
 
 	var archive bytes.Buffer
-	require.NoError(t, Packer{Format: Gzip}.Pack(t.Context(), &archive, two))
+	require.NoError(t, Packer{Format: Gzip}.Pack(t.Context(), &archive, two, quiet))
 	members, err := gzip.NewReader(&archive)
 	require.NoError(t, err)
 	assert.Equal(t, "a.xml", members.Name)
@@ -213,9 +217,9 @@ func TestReports(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, "<a/><b/>", string(content))
 
-	require.NoError(t, Packer{Format: Raw}.Pack(t.Context(), &archive, one))
+	require.NoError(t, Packer{Format: Raw}.Pack(t.Context(), &archive, one, quiet))
 	assert.Equal(t, "<b/>", archive.String())
-	assert.ErrorContains(t, Packer{Format: Raw}.Pack(t.Context(), io.Discard, two), "only one file")
+	assert.ErrorContains(t, Packer{Format: Raw}.Pack(t.Context(), io.Discard, two, quiet), "only one file")
 }
 
 func TestNothingLandsOutside(t *testing.T) {
@@ -226,9 +230,9 @@ func TestNothingLandsOutside(t *testing.T) {
 		"a name that climbs":               {[]member{file("../outside/kept", "x")}, "outside the project directory"},
 		"a name that climbs later":         {[]member{file("a/../../outside/new", "x")}, "outside the project directory"},
 		"an absolute name":                 {[]member{file("OUTSIDE/new", "x")}, "outside the project directory"},
-		"through the archive's link":       {[]member{link("out", "../outside"), file("out/new", "x")}, "not a directory inside the project"},
-		"through a chain of links":         {[]member{link("a", "."), link("a/b", ".."), file("b/outside/new", "x")}, "not a directory inside the project"},
-		"through the checkout's link":      {[]member{file("checked-out/sub/new", "x")}, "not a directory inside the project"},
+		"through the archive's link":       {members: []member{link("out", "../outside"), file("out/new", "x")}},
+		"through a chain of links":         {members: []member{link("a", "."), link("a/b", ".."), file("b/outside/new", "x")}},
+		"through the checkout's link":      {members: []member{file("checked-out/sub/new", "x")}},
 		"a file replaces a link":           {members: []member{link("out", "../outside/kept"), file("out", "x")}},
 		"a directory replaces a link":      {members: []member{folder("checked-out"), file("checked-out/kept", "x")}},
 		"a link replaces a directory":      {members: []member{folder("dir"), link("dir", "../outside")}},

@@ -3,22 +3,21 @@
 package archive
 
 import (
-	"archive/zip"
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
-	"runtime"
 
 	"github.com/klauspost/compress/zstd"
-	"github.com/saracen/fastzip"
 	upstream "gitlab.com/gitlab-org/gitlab-runner/commands/helpers/archive"
-	"gitlab.com/gitlab-org/gitlab-runner/commands/helpers/archive/gziplegacy"
-	"gitlab.com/gitlab-org/gitlab-runner/commands/helpers/archive/raw"
-	"gitlab.com/gitlab-org/gitlab-runner/commands/helpers/archive/tarzstd"
+
+	"github.com/gitlabrunner/gitlab-runner/helpers/internal/console"
 )
+
+// ErrNoFiles means that every file vanished before it could be packed. Nothing has been written.
+var ErrNoFiles = errors.New("no file is left to pack")
 
 // Format is the kind of an archive, by GitLab's name for it.
 type Format string
@@ -54,12 +53,21 @@ func ParseLevel(name string) (Level, error) {
 	return level, nil
 }
 
-const (
-	bufferSize = 256 << 10
+// zstdLevel returns the encoder's level that stands for level.
+func zstdLevel(level Level) zstd.EncoderLevel {
+	switch level {
+	case upstream.FastestCompression, upstream.FastCompression:
+		return zstd.SpeedFastest
+	case upstream.SlowCompression:
+		return zstd.SpeedBetterCompression
+	case upstream.SlowestCompression:
+		return zstd.SpeedBestCompression
+	case upstream.DefaultCompression:
+	}
+	return zstd.SpeedDefault
+}
 
-	// maxZipWorkers keeps memory flat on a large node: each worker has buffers of its own.
-	maxZipWorkers = 4
-)
+const bufferSize = 256 << 10
 
 // Packer says how to make an archive.
 type Packer struct {
@@ -71,79 +79,28 @@ type Packer struct {
 	StageDir string
 }
 
-// Pack streams an archive of the files, whose names are relative to the current directory.
-func (p Packer) Pack(ctx context.Context, w io.Writer, files map[string]fs.FileInfo) error {
-	dir, err := os.Getwd()
-	if err != nil {
-		return fmt.Errorf("finding the project directory: %w", err)
-	}
+// Pack streams an archive of the files, whose names are clean and relative to the current directory. A file
+// that vanishes or changes meanwhile is a warning.
+func (p Packer) Pack(ctx context.Context, w io.Writer, files map[string]fs.FileInfo, out console.Console) error {
+	from := &source{files: files, out: out}
+	defer from.reportRest()
 	buffered := bufio.NewWriterSize(w, bufferSize)
-	archiver, err := p.archiver(buffered, dir)
-	if err == nil {
-		err = archiver.Archive(ctx, files)
-	}
-	if err != nil {
+	if err := p.write(ctx, buffered, from); err != nil {
 		return fmt.Errorf("making a %s archive: %w", p.Format, err)
 	}
 	return buffered.Flush()
 }
 
-func (p Packer) archiver(w io.Writer, dir string) (upstream.Archiver, error) {
+func (p Packer) write(ctx context.Context, w io.Writer, from *source) error {
 	switch p.Format {
 	case Zip, ZipZstd:
-		return p.zipArchiver(w, dir)
+		return p.writeZip(ctx, w, from)
 	case TarZstd:
-		return tarzstd.NewArchiver(w, dir, p.Level)
+		return writeTarZstd(ctx, w, from, p.Level)
 	case Gzip:
-		return gziplegacy.NewArchiver(w, dir, p.Level)
+		return writeGzip(ctx, w, from)
 	case Raw:
-		return raw.NewArchiver(w, dir, p.Level)
+		return writeRaw(ctx, w, from)
 	}
-	return nil, fmt.Errorf("the format %q is not known", p.Format)
-}
-
-// zipArchiver sets fastzip up itself, because upstream's wrapper always needs a writable /tmp.
-func (p Packer) zipArchiver(w io.Writer, dir string) (upstream.Archiver, error) {
-	workers := 1
-	if p.StageDir != "" {
-		workers = min(runtime.GOMAXPROCS(0), maxZipWorkers)
-	}
-	method, compressor := p.zipCompression()
-	archiver, err := fastzip.NewArchiver(w, dir,
-		fastzip.WithArchiverMethod(method), fastzip.WithArchiverConcurrency(workers), fastzip.WithStageDirectory(p.StageDir))
-	if err != nil {
-		return nil, err
-	}
-	if compressor != nil {
-		archiver.RegisterCompressor(method, compressor)
-	}
-	return closingArchiver{archiver}, nil
-}
-
-func (p Packer) zipCompression() (uint16, func(io.Writer) (io.WriteCloser, error)) {
-	flateLevel, zstdLevel := 5, zstd.SpeedDefault
-	switch p.Level {
-	case upstream.FastestCompression:
-		return zip.Store, nil
-	case upstream.FastCompression:
-		flateLevel, zstdLevel = 1, zstd.SpeedFastest
-	case upstream.SlowCompression:
-		flateLevel, zstdLevel = 7, zstd.SpeedBetterCompression
-	case upstream.SlowestCompression:
-		flateLevel, zstdLevel = 9, zstd.SpeedBestCompression
-	case upstream.DefaultCompression:
-	}
-	if p.Format == ZipZstd {
-		return zstd.ZipMethodWinZip, fastzip.ZstdCompressor(int(zstdLevel))
-	}
-	return zip.Deflate, fastzip.FlateCompressor(flateLevel)
-}
-
-type closingArchiver struct{ zip *fastzip.Archiver }
-
-func (c closingArchiver) Archive(ctx context.Context, files map[string]fs.FileInfo) error {
-	if err := c.zip.Archive(ctx, files); err != nil {
-		return err
-	}
-	return c.zip.Close()
+	return fmt.Errorf("the format %q is not known", p.Format)
 }

@@ -2,14 +2,14 @@ package archive
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
-	"slices"
 	"time"
+
+	"github.com/gitlabrunner/gitlab-runner/helpers/internal/console"
 )
 
 // entry is one member of an archive.
@@ -28,32 +28,32 @@ type attributes struct {
 	uid, gid int
 }
 
-// tree writes entries below a directory. Every operation goes through os.Root, which follows no link
-// out of it, whether the archive or the checkout put the link there.
+// tree writes entries below a directory, in place of whatever has their names. Every change goes through
+// os.Root, which follows no link out of it, whether the archive or the checkout put the link there.
 type tree struct {
-	root   *os.Root
-	buffer []byte
+	root    *os.Root
+	folders *folders
+	buffer  []byte
 
-	// The last entry's directory stays open: its neighbours usually come next.
-	parent     *os.Root
-	parentName string
-
-	// dirs get their attributes last, when nothing more is written into them.
-	dirs []directory
+	// The last entry's directory stays open: its neighbours usually come next. parentName is its name
+	// in the archive, and parentPath the same with links resolved.
+	parent                 *os.Root
+	parentName, parentPath string
 }
 
-type directory struct {
-	attributes
-
-	name string
-}
-
-func openTree(dir string) (*tree, error) {
-	root, err := os.OpenRoot(dir)
+func openTree(dir string, out console.Console) (*tree, error) {
+	absolute, err := filepath.Abs(dir)
+	if err == nil {
+		absolute, err = filepath.EvalSymlinks(absolute)
+	}
 	if err != nil {
 		return nil, err
 	}
-	return &tree{root: root, buffer: make([]byte, bufferSize)}, nil
+	root, err := os.OpenRoot(absolute)
+	if err != nil {
+		return nil, err
+	}
+	return &tree{root: root, folders: &folders{root: root, out: out, final: map[string]attributes{}}, buffer: make([]byte, bufferSize)}, nil
 }
 
 func (t *tree) close() {
@@ -68,25 +68,21 @@ func (t *tree) leaveParent() {
 	}
 }
 
-func (t *tree) enterParent(name string) error {
+func (t *tree) enterParent(name string, links linkPolicy) error {
 	if t.parent != nil && name == t.parentName {
 		return nil
 	}
 	t.leaveParent()
-	parent, err := t.root.OpenRoot(name)
-	if errors.Is(err, fs.ErrNotExist) {
-		if err = t.root.MkdirAll(name, fs.ModePerm); err == nil {
-			parent, err = t.root.OpenRoot(name)
-		}
-	}
+	resolved, err := t.folders.makeAll(name, t.parentPath, links)
 	if err != nil {
-		return fmt.Errorf("%s is not a directory inside the project directory: %w", name, err)
+		return err
 	}
-	t.parent, t.parentName = parent, name
-	return nil
+	t.parent, err = t.root.OpenRoot(resolved)
+	t.parentName, t.parentPath = name, resolved
+	return err
 }
 
-func (t *tree) add(e entry) error {
+func (t *tree) add(e entry, links linkPolicy) error {
 	name := path.Clean(e.name)
 	if !filepath.IsLocal(name) {
 		return errors.New("it would land outside the project directory")
@@ -94,17 +90,18 @@ func (t *tree) add(e entry) error {
 	if name == "." {
 		return nil
 	}
-	if err := t.enterParent(path.Dir(name)); err != nil {
+	if err := t.enterParent(path.Dir(name), links); err != nil {
 		return err
 	}
 
 	base := path.Base(name)
+	resolved := path.Join(t.parentPath, base)
 	switch {
 	case e.hardLink:
-		return t.replace(base, func() error { return t.root.Link(path.Clean(e.target), name) })
+		return t.replace(base, func() error { return t.root.Link(path.Clean(e.target), resolved) })
 	case e.mode.IsDir():
-		t.dirs = append(t.dirs, directory{e.attributes, name})
-		return t.addDirectory(name)
+		t.folders.final[resolved] = e.attributes
+		return t.addDirectory(base)
 	case e.mode.IsRegular():
 		return t.replace(base, func() error { return t.writeFile(base, e) })
 	case e.mode.Type() == fs.ModeSymlink:
@@ -120,23 +117,24 @@ func (t *tree) replace(base string, create func() error) error {
 	if !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	if err := t.parent.Remove(base); err != nil {
+	// A mount point gives another error than a full folder, and so keeps its content.
+	err = t.parent.Remove(base)
+	if errors.Is(err, fs.ErrExist) {
+		err = removeFolder(t.parent, base)
+	}
+	if err != nil {
 		return err
 	}
 	return create()
 }
 
-func (t *tree) addDirectory(name string) error {
-	base := path.Base(name)
+func (t *tree) addDirectory(base string) error {
 	return t.replace(base, func() error {
 		err := t.parent.Mkdir(base, fs.ModePerm)
 		if !errors.Is(err, fs.ErrExist) {
 			return err
 		}
-		if info, statErr := t.root.Stat(name); statErr == nil && info.IsDir() {
-			// An earlier archive may have made it read-only, as Go's module cache is. If it is not ours
-			// to change, the first write into it says so.
-			_ = t.root.Chmod(name, info.Mode()|0o700)
+		if info, statErr := t.parent.Lstat(base); statErr == nil && info.IsDir() {
 			return nil
 		}
 		return err
@@ -166,23 +164,6 @@ func (t *tree) writeSymlink(base string, e entry) error {
 	}
 	_ = t.parent.Lchown(base, e.uid, e.gid)
 	return setLinkTime(t.parent, base, e.modified)
-}
-
-// finish sets the attributes of directories, the deepest first: a parent's may shut us out.
-func (t *tree) finish() error {
-	for _, dir := range slices.Backward(t.dirs) {
-		if info, err := t.root.Lstat(dir.name); err != nil || !info.IsDir() {
-			continue // A later entry took its place, or it is the checkout's link to a directory.
-		}
-		_ = t.root.Lchown(dir.name, dir.uid, dir.gid)
-		err := errors.Join(
-			unlessForbidden(t.root.Chtimes(dir.name, time.Time{}, dir.modified)),
-			unlessForbidden(t.root.Chmod(dir.name, dir.mode)))
-		if err != nil {
-			return fmt.Errorf("unpacking %q: %w", dir.name, err)
-		}
-	}
-	return nil
 }
 
 // unlessForbidden excuses a refusal to set attributes: a directory may belong to the build's user, and

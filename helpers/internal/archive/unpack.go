@@ -18,6 +18,8 @@ import (
 	"github.com/klauspost/compress/flate"
 	"github.com/klauspost/compress/zstd"
 	"github.com/saracen/zipextra"
+
+	"github.com/gitlabrunner/gitlab-runner/helpers/internal/console"
 )
 
 // The limits that apply where Limits gives none.
@@ -60,18 +62,18 @@ func (b *budget) spend(size int64) error {
 	return nil
 }
 
-// Unpack lays a zip or a tar with zstd over dir, telling them apart by content. It stops at an entry
-// that would land outside dir, by its name or through a link.
-func Unpack(ctx context.Context, file *os.File, dir string, limits Limits) error {
+// Unpack lays a zip or a tar with zstd over dir, telling them apart by content. It writes nothing outside
+// dir: it stops at an entry whose name leads there, and puts a folder in place of a link that does.
+func Unpack(ctx context.Context, file *os.File, dir string, limits Limits, out console.Console) error {
 	info, err := file.Stat()
 	if err != nil {
 		return err
 	}
-	return unpack(ctx, io.NewSectionReader(file, 0, info.Size()), dir, limits)
+	return unpack(ctx, io.NewSectionReader(file, 0, info.Size()), dir, limits, out)
 }
 
-func unpack(ctx context.Context, archive *io.SectionReader, dir string, limits Limits) error {
-	tree, err := openTree(dir)
+func unpack(ctx context.Context, archive *io.SectionReader, dir string, limits Limits, out console.Console) error {
+	tree, err := openTree(dir, out)
 	if err != nil {
 		return err
 	}
@@ -82,13 +84,48 @@ func unpack(ctx context.Context, archive *io.SectionReader, dir string, limits L
 	if _, err := archive.ReadAt(magic, 0); err == nil && bytes.Equal(magic, []byte(zstdMagic)) {
 		read = readTarZstd
 	}
-	err = read(archive, &budget{Limits: limits}, func(e entry) error {
-		if err := cmp.Or(ctx.Err(), tree.add(e)); err != nil {
-			return fmt.Errorf("unpacking %q: %w", e.name, err)
+	err = addEntries(tree, func(add func(index int, e entry) error) error {
+		index := 0
+		return read(io.NewSectionReader(archive, 0, archive.Size()), &budget{Limits: limits}, func(e entry) error {
+			index++
+			if err := cmp.Or(ctx.Err(), add(index, e)); err != nil {
+				return fmt.Errorf("unpacking %q: %w", e.name, err)
+			}
+			return nil
+		})
+	})
+	return errors.Join(err, tree.folders.finish())
+}
+
+// addEntries puts off the entries that are listed through a link, because a later entry may make or replace
+// what the link leads to. Of those, links come first, for the same reason. Each call of scan reads the
+// archive anew, and most archives need only one.
+func addEntries(t *tree, scan func(add func(index int, e entry) error) error) error {
+	links, others := map[int]bool{}, map[int]bool{}
+	err := scan(func(index int, e entry) error {
+		err := t.add(e, stopAtLinks)
+		switch {
+		case !errors.Is(err, errBehindLink):
+			return err
+		case e.mode.Type() == fs.ModeSymlink:
+			links[index] = true
+		default:
+			others[index] = true
 		}
 		return nil
 	})
-	return errors.Join(err, tree.finish())
+	for _, due := range []map[int]bool{links, others} {
+		if err != nil || len(due) == 0 {
+			continue
+		}
+		err = scan(func(index int, e entry) error {
+			if !due[index] {
+				return nil
+			}
+			return t.add(e, followLinks)
+		})
+	}
+	return err
 }
 
 func readZip(archive *io.SectionReader, b *budget, add func(entry) error) error {

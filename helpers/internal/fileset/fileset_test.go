@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"testing/fstest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -80,4 +81,39 @@ func FuzzRelativePattern(f *testing.F) {
 			assert.True(t, strings.HasPrefix(filepath.Join("/builds/project", pattern)+"/", "/builds/project/"), pattern)
 		}
 	})
+}
+
+// tidyingLog removes a folder when the log names a file.
+type tidyingLog struct {
+	strings.Builder
+
+	after, folder string
+}
+
+func (l *tidyingLog) Write(line []byte) (int, error) {
+	if string(line) == l.after+"\n" {
+		_ = os.RemoveAll(l.folder)
+	}
+	return l.Builder.Write(line)
+}
+
+func TestAFolderThatVanishesDuringTheWalkIsAWarning(t *testing.T) {
+	for name, test := range map[string]struct {
+		after string
+		want  []string
+	}{
+		"before it is seen": {"out", []string{"out", "out/z"}},
+		"before it is read": {"out/tmp", []string{"out", "out/tmp", "out/z"}},
+		"while it is read":  {"out/tmp/a", []string{"out", "out/tmp", "out/tmp/a", "out/z"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Chdir(t.TempDir())
+			require.NoError(t, os.CopyFS("out", fstest.MapFS{"tmp/a": {}, "tmp/b": {}, "z": {}}))
+			log := &tidyingLog{after: test.after, folder: "out/tmp"}
+			files, err := Rules{Paths: []string{"out"}, Verbose: true}.Select(t.Context(), console.Console{Writer: log})
+			require.NoError(t, err)
+			assert.Equal(t, test.want, slices.Sorted(maps.Keys(files)))
+			assert.Equal(t, test.after != "out", strings.Contains(log.String(), "WARNING"), log.String())
+		})
+	}
 }
