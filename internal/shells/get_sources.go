@@ -85,6 +85,13 @@ func (s sources) write() {
 	s.entries("pre_clone_script", pre)
 
 	s.configureForRunner()
+	s.updateOrClone()
+	s.configureForJob()
+	s.entries("post_clone_script", post)
+}
+
+// update brings the project's folder and its submodules to the job's commit.
+func (s sources) update() {
 	s.download()
 	if s.git.checkout {
 		s.checkout()
@@ -92,8 +99,6 @@ func (s sources) write() {
 		s.noticef("Skipping Git checkout")
 	}
 	s.submodules()
-	s.configureForJob()
-	s.entries("post_clone_script", post)
 }
 
 func (s sources) configureForRunner() {
