@@ -17,8 +17,8 @@ import (
 
 const helperRepository = "registry.gitlab.com/gitlab-org/gitlab-runner/gitlab-runner-helper"
 
-// helperArchitectures lists where the official helper's tags spell an architecture in their own way.
-var helperArchitectures = map[string]string{"amd64": "x86_64", "aarch64": "arm64", "armv6l": "arm", "armv7l": "arm"}
+// architectureTags lists where the official helper's tags spell an architecture in their own way.
+var architectureTags = map[string]string{"amd64": "x86_64", "aarch64": "arm64", "armv6l": "arm", "armv7l": "arm"}
 
 var pullPolicies = map[string]corev1.PullPolicy{
 	"always": corev1.PullAlways, "if-not-present": corev1.PullIfNotPresent, "never": corev1.PullNever,
@@ -33,20 +33,46 @@ func (b *builder) buildImage() string {
 	return image
 }
 
-func (b *builder) helperImage(nodeSelector map[string]string) string {
+// helperImage returns the configured image, or else the official one for the nodes that pod may run on.
+func (b *builder) helperImage(pod *corev1.PodSpec) string {
 	if b.k.HelperImage != "" {
 		return b.vars.expand(b.k.HelperImage)
 	}
-	arch := "amd64"
-	if b.k.HelperImageAutosetArchAndOS {
-		arch = runtime.GOARCH
+	tag := "v" + version.UpstreamVersion
+	// A tag with no architecture names an index of them all.
+	if archs := b.helperArchitectures(pod); len(archs) == 1 {
+		tag = cmp.Or(architectureTags[archs[0]], archs[0]) + "-" + tag
 	}
-	arch = cmp.Or(nodeSelector[corev1.LabelArchStable], arch)
-	tag := cmp.Or(helperArchitectures[arch], arch) + "-v" + version.UpstreamVersion
 	if flavor := b.vars.expand(b.k.GetHelperImageFlavor()); flavor != "" && flavor != "alpine" {
 		tag = flavor + "-" + tag
 	}
 	return helperRepository + ":" + tag
+}
+
+func (b *builder) helperArchitectures(pod *corev1.PodSpec) []string {
+	if archs := architectures(pod); len(archs) > 0 {
+		return archs
+	}
+	if b.k.HelperImageAutosetArchAndOS {
+		return []string{runtime.GOARCH}
+	}
+	return []string{"amd64"}
+}
+
+// matchHelperToNodes replaces the helper's image with the one for the pod's final placement, which patches
+// have a say in. An image that a patch has set stays.
+func (b *builder) matchHelperToNodes(pod *corev1.PodSpec) {
+	if b.k.HelperImage != "" {
+		return
+	}
+	initial, final := b.helperImage(&corev1.PodSpec{}), b.helperImage(pod)
+	for _, list := range [][]corev1.Container{pod.InitContainers, pod.Containers} {
+		for i, c := range list {
+			if c.Image == initial && (c.Name == driver.Helper || c.Name == initPermissions) {
+				list[i].Image = final
+			}
+		}
+	}
 }
 
 // checkAllowed lets an image pass if there is no list, if a pattern matches, or if it is the runner's default

@@ -120,6 +120,7 @@ func (b *builder) build() {
 		b.refuse("the variables of the job's containers expand to more than the limit of %d MiB", maxExpandedBytes>>20)
 	}
 	b.patch(&pod.Spec, patches)
+	b.matchHelperToNodes(&pod.Spec)
 
 	// Parts of the pod are the config's own maps and pointers, which the caller must not be able to change.
 	b.plan.Pod = pod.DeepCopy()
@@ -132,7 +133,7 @@ func (b *builder) podSpec(services []service) corev1.PodSpec {
 	selector := b.nodeSelector()
 	volumes, mounts := b.volumes()
 	return corev1.PodSpec{
-		Containers:    b.containers(services, b.helperImage(selector), mounts),
+		Containers:    b.containers(services, b.helperImage(&corev1.PodSpec{}), mounts),
 		Volumes:       volumes,
 		RestartPolicy: corev1.RestartPolicyNever,
 		Resources:     b.podResources(),
