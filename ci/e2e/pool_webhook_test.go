@@ -21,9 +21,8 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/ci/internal/harness"
 )
 
-// poolPlacingWebhook sends the world's pods to node2 if they have the annotation arm/include: "true",
-// and to node1 if not.
-func poolPlacingWebhook(t *testing.T, w *harness.World) {
+// poolWebhook has mutate review the world's new pods, and waits until a pod comes back mutated.
+func poolWebhook(t *testing.T, w *harness.World, mutate http.HandlerFunc, mutated func(*corev1.Pod) bool) {
 	ca, err := certs.NewCA()
 	require.NoError(t, err)
 	pair, err := ca.Issue("webhook", cluster.Hub)
@@ -34,7 +33,7 @@ func poolPlacingWebhook(t *testing.T, w *harness.World) {
 	require.NoError(t, err)
 	server := &httptest.Server{
 		Listener: listener,
-		Config:   &http.Server{Handler: http.HandlerFunc(poolPlace)},
+		Config:   &http.Server{Handler: mutate},
 		TLS:      &tls.Config{Certificates: []tls.Certificate{certificate}},
 	}
 	server.StartTLS()
@@ -55,26 +54,37 @@ webhooks:
 	probe := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "probe"}, Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "a", Image: "a"}}}}
 	w.Until("the webhook is in force", func() bool {
 		pod, err := w.Core.Pods(w.Namespace).Create(w.Ctx, probe, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
-		return err == nil && pod.Spec.NodeSelector != nil
+		return err == nil && mutated(pod)
 	})
 }
 
-func poolPlace(out http.ResponseWriter, in *http.Request) {
+// poolReview answers an admission review with what decide makes of a response that allows the pod.
+func poolReview(out http.ResponseWriter, in *http.Request, decide func(*corev1.Pod, *admissionv1.AdmissionResponse)) {
 	var review admissionv1.AdmissionReview
 	var pod corev1.Pod
 	if json.NewDecoder(in.Body).Decode(&review) != nil || json.Unmarshal(review.Request.Object.Raw, &pod) != nil {
 		out.WriteHeader(http.StatusBadRequest)
 		return
 	}
-	node := "node1"
-	if pod.Annotations["arm/include"] == "true" {
-		node = "node2"
-	}
-	review.Response = &admissionv1.AdmissionResponse{
-		UID: review.Request.UID, Allowed: true, PatchType: new(admissionv1.PatchTypeJSONPatch),
-		Patch: fmt.Appendf(nil, `[{"op": "add", "path": "/spec/nodeSelector", "value": {%q: %q}}]`, corev1.LabelHostname, node),
-	}
+	review.Response = &admissionv1.AdmissionResponse{UID: review.Request.UID, Allowed: true}
+	decide(&pod, review.Response)
 	_ = json.NewEncoder(out).Encode(review)
+}
+
+func poolPlacingWebhook(t *testing.T, w *harness.World) {
+	poolWebhook(t, w, poolPlace, func(pod *corev1.Pod) bool { return pod.Spec.NodeSelector != nil })
+}
+
+// poolPlace sends a pod to node2 if it has the annotation arm/include: "true", and to node1 if not.
+func poolPlace(out http.ResponseWriter, in *http.Request) {
+	poolReview(out, in, func(pod *corev1.Pod, response *admissionv1.AdmissionResponse) {
+		node := "node1"
+		if pod.Annotations["arm/include"] == "true" {
+			node = "node2"
+		}
+		response.PatchType = new(admissionv1.PatchTypeJSONPatch)
+		response.Patch = fmt.Appendf(nil, `[{"op": "add", "path": "/spec/nodeSelector", "value": {%q: %q}}]`, corev1.LabelHostname, node)
+	})
 }
 
 func TestPoolFollowsJobsThroughAWebhookOnlyWithTheAnnotation(t *testing.T) {

@@ -146,7 +146,7 @@ func (in *inspector) checkPending(ctx context.Context, client *cluster.Client, o
 		in.nextPendingCheck = now.Add(pendingLimit)
 	case !now.Before(in.nextPendingCheck):
 		in.nextPendingCheck = now.Add(pendingInterval)
-		pods, err := in.listPods(ctx, client, corev1.PodPending)
+		pods, err := in.listPods(ctx, client, "status.phase=Pending")
 		if err != nil {
 			in.problems.raise(kindUnschedulable, "Pause pods do not start, and we cannot see why: %v", err)
 			return
@@ -174,7 +174,7 @@ func whyPending(pods []corev1.Pod) []Finding {
 
 // countMisplaced counts the pause pods on nodes that a job's pod could not use. A pod that we cannot check counts.
 func (in *inspector) countMisplaced(ctx context.Context, client *cluster.Client, ready int) int {
-	pods, err := in.listPods(ctx, client, corev1.PodRunning)
+	pods, err := in.listPods(ctx, client, "status.phase=Running")
 	if err != nil {
 		return ready
 	}
@@ -200,11 +200,11 @@ func mayRunOn(pod *corev1.Pod, node *corev1.Node) bool {
 	return err == nil && selected && !tainted
 }
 
-func (in *inspector) listPods(ctx context.Context, client *cluster.Client, phase corev1.PodPhase) ([]corev1.Pod, error) {
+func (in *inspector) listPods(ctx context.Context, client *cluster.Client, fieldSelector string) ([]corev1.Pod, error) {
 	// RBAC: list pods
 	list, err := client.Core.Pods(in.desired.Namespace).List(ctx, metav1.ListOptions{
 		LabelSelector: labels.Set(in.desired.Spec.Selector.MatchLabels).String(),
-		FieldSelector: "status.phase=" + string(phase),
+		FieldSelector: fieldSelector,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("listing pause pods: %w", err)

@@ -11,9 +11,6 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
 )
 
-// pauseUser is the user of the standard pause image.
-const pauseUser = 65535
-
 // pausePodSpec copies the placement and the requests of job. The result aliases the maps and slices of job.
 func pausePodSpec(config *common.KubernetesAutoscalerConfig, job *corev1.PodSpec, selector map[string]string) corev1.PodSpec {
 	spec := corev1.PodSpec{
@@ -71,16 +68,16 @@ func pauseResources(requests corev1.ResourceList) corev1.ResourceRequirements {
 	return corev1.ResourceRequirements{Requests: requests, Limits: limits}
 }
 
-// pauseSecurityContext meets the restricted Pod Security Standard. It prefers the jobs' user,
-// which a cluster that allots user IDs is known to admit.
+// pauseSecurityContext meets the restricted Pod Security Standard. It names no user but the jobs',
+// because a cluster that allots user IDs, as OpenShift does, refuses any other. See also image_user.go.
 func pauseSecurityContext(job *corev1.PodSecurityContext) *corev1.PodSecurityContext {
-	user := int64(pauseUser)
+	var user *int64
 	if job != nil && job.RunAsUser != nil && *job.RunAsUser != 0 {
-		user = *job.RunAsUser
+		user = job.RunAsUser
 	}
 	return &corev1.PodSecurityContext{
 		RunAsNonRoot:   new(true),
-		RunAsUser:      &user,
+		RunAsUser:      user,
 		SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
 	}
 }

@@ -141,7 +141,7 @@ func TestBuildDeploymentTakesTheJobsPlace(t *testing.T) {
 			Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
 		}}},
 		SecurityContext: &corev1.PodSecurityContext{
-			RunAsNonRoot: new(true), RunAsUser: new(int64(65535)), SeccompProfile: &corev1.SeccompProfile{Type: "RuntimeDefault"},
+			RunAsNonRoot: new(true), SeccompProfile: &corev1.SeccompProfile{Type: "RuntimeDefault"},
 		},
 		NodeSelector:                  job.NodeSelector,
 		Tolerations:                   job.Tolerations,

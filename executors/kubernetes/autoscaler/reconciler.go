@@ -93,6 +93,8 @@ type namespaceState struct {
 	moveStarted   time.Time
 	workload      *managerpod.Workload
 	workloadKnown bool
+	// rootImage is a pause image that a kubelet has refused to start without a user ID.
+	rootImage string
 }
 
 // due reports whether a pass is needed.
@@ -165,6 +167,7 @@ func (r *reconciler) reconcile(ctx context.Context) (time.Duration, error) {
 	n := r.updateDemand(ctx, pools, now)
 	r.target = n.target
 	r.report(ctx, pools, n, now)
+	r.nameUserIfNeeded(ctx, pools)
 	if err := r.apply(ctx, pools, n, now); err != nil {
 		return 0, err
 	}
