@@ -48,7 +48,11 @@ func (a *app) loadConfig(path string) (*config.Loaded, error) {
 	if err != nil {
 		return nil, err
 	}
-	a.followLogSettings(loaded.Config)
+	// A manager takes up nothing from a file in which every entry is refused.
+	refused := func(entry config.Checked) bool { return entry.Refused() && !entry.Skipped }
+	if len(loaded.Config.Runners) > 0 || !slices.ContainsFunc(loaded.Entries, refused) {
+		a.followLogSettings(loaded.Config)
+	}
 	a.warn(path, loaded.Warnings)
 	return loaded, nil
 }

@@ -73,3 +73,9 @@ cache.Type = "empty_dir"
 		})
 	}
 }
+
+func TestAFileWithEveryEntryRefusedDoesNotChangeTheLog(t *testing.T) {
+	c := newCLI(t)
+	c.configure("log_level = 'panic'", "glrt-with a space")
+	assert.Contains(t, c.run(1, "run"), "runners[0].token: holds a space")
+}
