@@ -1,5 +1,6 @@
 // Package storage tests the cache's two halves, the manager's signer and the helper's client, against
-// real servers on the loopback address. It needs no cluster. `make test-emulators` adds Azure and GCS.
+// real servers on the loopback address. It needs no cluster. `make test-emulators` adds Azure and GCS,
+// and secrets from AWS Secrets Manager.
 package storage
 
 import (

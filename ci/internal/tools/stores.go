@@ -5,6 +5,7 @@ var (
 	MinIO   = Program{Name: "minio", Conda: "minio-server"}
 	Vault   = Program{Name: "vault", Conda: "vault"}
 	FakeGCS = Program{Name: "fake-gcs-server", Go: "github.com/fsouza/fake-gcs-server@v1.56.1"}
+	Moto    = Program{Name: "moto_server", Conda: "moto"}
 )
 
 // The archivers that the helper is measured beside, and what measures them.
