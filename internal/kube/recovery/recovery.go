@@ -60,7 +60,7 @@ type recovery struct {
 	mu   sync.Mutex
 	jobs map[store.Key]*candidate
 	// unread holds the jobs whose record is read without waiting for their owner's silence: those that may be
-// this manager's own from before a restart, those in format 1, and those with no pod, which may be over.
+	// this manager's own from before a restart, those in format 1, and those with no pod, which may be over.
 	unread map[store.Key]bool
 }
 
