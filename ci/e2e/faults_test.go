@@ -154,12 +154,14 @@ func TestFailuresNameTheirCause(t *testing.T) {
 func TestAJobThatMisusesItsPod(t *testing.T) {
 	t.Parallel()
 	w := harness.New(t)
-	runner := w.StartWithoutRaceDetector(harness.Config{Runner: `environment = ["FF_USE_ADVANCED_POD_SPEC_CONFIGURATION=true"]`, Kubernetes: `
+	runner := w.StartWithoutRaceDetector(harness.Config{Kubernetes: `
 [[runners.kubernetes.pod_spec]]
 name = "a small folder"
 patch = '{"volumes": [{"name": "scripts", "emptyDir": {"medium": "Memory", "sizeLimit": "1Mi"}}]}'`})
 	wipes := w.Submit(gitlab.JobSpec{Script: []string{"rm -rf /scripts-*/* /logs-*/*", "echo still-here"}, After: []string{"echo after"}})
-	fills := w.Submit(gitlab.JobSpec{Script: []string{"cd /scripts-*", "cat /dev/zero > filler"}, After: []string{"echo after"}})
+	inSmallFolder := map[string]string{"FF_USE_ADVANCED_POD_SPEC_CONFIGURATION": "true"}
+	fills := w.Submit(gitlab.JobSpec{Script: []string{"cd /scripts-*", "cat /dev/zero > filler"}, After: []string{"echo after"}, Vars: inSmallFolder})
+	overflows := w.Submit(gitlab.JobSpec{Script: []string{"seq 400000", "exit 6"}, Vars: inSmallFolder})
 	floods := w.Submit(gitlab.JobSpec{Script: []string{"head -c 100m /dev/zero | tr '\\0' x", "@on", "exit 5"}, Hold: []string{"on"}})
 
 	w.Finish(wipes, gitlab.Success)
@@ -167,6 +169,8 @@ patch = '{"volumes": [{"name": "scripts", "emptyDir": {"medium": "Memory", "size
 	assert.Contains(t, wipes.Log(), "emptied the runner's own folder")
 	w.Finish(fills, gitlab.Failed)
 	assert.Contains(t, fills.Log(), "no space is left in the runner's own folder")
+	assert.Equal(t, 6, w.Finish(overflows, gitlab.Failed).ExitCode)
+	assert.Contains(t, overflows.Log(), "No more output is collected")
 
 	pod := w.Reach(floods, "on")
 	assert.Equal(t, "9437184", strings.TrimSpace(w.Kubectl("exec", pod.Name, "-c", "helper", "--", "sh", "-c", "head -c 9437184 /logs-*/log | wc -c; find /logs-*/log -size +9300k")))

@@ -31,6 +31,8 @@ const registryUser, registryPassword = "robot", "the-registry-password"
 type privateRegistry struct {
 	address string
 	emptied atomic.Bool
+	// down has it answer every request with 503.
+	down atomic.Bool
 	// stall holds up every request while it is locked.
 	stall sync.RWMutex
 }
@@ -45,6 +47,8 @@ func startPrivateRegistry(t *testing.T, w *harness.World) *privateRegistry {
 		r.stall.RLock()
 		defer r.stall.RUnlock()
 		switch user, password, _ := in.BasicAuth(); {
+		case r.down.Load():
+			out.WriteHeader(http.StatusServiceUnavailable)
 		case r.emptied.Load():
 			http.NotFound(out, in)
 		case user != registryUser || password != registryPassword:
@@ -120,6 +124,24 @@ func TestPrivateImagesAndPullPolicies(t *testing.T) {
 		require.NotContains(t, event.Pod.String(), registryPassword)
 	}
 	w.AwaitNoLeftovers()
+}
+
+func TestAPullOutlastsAShortOutage(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	w.Start(harness.Config{})
+	submit := func(r *privateRegistry) *gitlab.Job {
+		image := r.push(t, w, "app")
+		r.down.Store(true)
+		return w.Submit(gitlab.JobSpec{Image: image, Script: []string{"true"}, Payload: r.credentials(registryPassword)})
+	}
+	recovering := startPrivateRegistry(t, w)
+	short, long := submit(recovering), submit(startPrivateRegistry(t, w))
+
+	w.AwaitLog(short, "The node tries again")
+	recovering.down.Store(false)
+	w.Finish(short, gitlab.Success)
+	assertFailed(t, w, long, "runner_external_dependency_failure", "503 Service Unavailable")
 }
 
 func TestPullSecretsAndTheManagersDockerConfig(t *testing.T) {

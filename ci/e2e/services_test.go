@@ -56,7 +56,7 @@ command = ["httpd", "-f", "-p", "$(PORT)", "-h", "/etc"]`})
 			{"name": harness.BusyboxImage, "alias": "dying", "entrypoint": []string{"sh", "-c"}, "command": []string{
 				`echo "refused: $(echo ` + password + ` | tr a-z A-Z) ` + password + `"; exit 3`,
 			}},
-			{"name": harness.BashImage, "alias": "ide", "command": []string{"sh"}, "ports": []gitlab.M{{"number": 3000}}},
+			{"name": harness.BashImage, "alias": "ide", "command": []string{"httpd", "-f", "-p", "3000"}, "ports": []gitlab.M{{"number": 3000}}},
 		},
 		Script: []string{
 			`echo "ping: $(wget -qO- http://docker:2376/ping)"`,

@@ -10,6 +10,9 @@
   rule: {apiGroups: [""], resources: [pods/exec], verbs: [get]}
 - feature: every job
   scope: jobs
+  rule: {apiGroups: [""], resources: [pods/attach], verbs: [create]}
+- feature: every job
+  scope: jobs
   rule: {apiGroups: [""], resources: [secrets], verbs: [create, get, update, delete]}
 - feature: every job
   scope: namespace

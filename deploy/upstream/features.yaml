@@ -35,6 +35,7 @@ rbac:
   rules:
     - {resources: [pods], verbs: [create, delete, get, list, patch, watch]}
     - {resources: [pods/exec], verbs: [create, get]}
+    - {resources: [pods/attach], verbs: [create]}
     - {resources: [pods/log], verbs: [get]}
     - {resources: [secrets], verbs: [create, delete, get, list, update]}
     - {resources: [services], verbs: [create]}

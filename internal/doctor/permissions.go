@@ -57,6 +57,7 @@ var permissions = []permission{
 	{everyJob, "create get delete", "pods", jobsNamespace, false, "no job can run"},
 	{everyJob, "create", "pods/exec", jobsNamespace, false, "no job can run"},
 	{everyJob, "get", "pods/exec", jobsNamespace, true, "jobs are driven over SPDY, which takes more memory than WebSocket"},
+	{everyJob, "create", "pods/attach", jobsNamespace, true, "under FF_KUBERNETES_HONOR_ENTRYPOINT, a job whose entrypoint opens its own shell does not start"},
 	{everyJob, "create get update delete", "secrets", jobsNamespace, false, "jobs with registry logins or secret service variables fail"},
 	{everyJob, "create get update delete", "secrets", runnersNamespace, true, "no job can be taken over"},
 	{everyJob, "list", "secrets", runnersNamespace, true, "if a manager dies between saving a job and creating its pod, or between deleting the two, the job's Secrets stay and no one takes it over"},

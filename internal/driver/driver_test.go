@@ -25,6 +25,7 @@ type localPod struct {
 	*testing.T
 	layout Layout
 	bin    string
+	env    []string
 	link   *Link
 	seq    int
 	end    int64
@@ -50,6 +51,7 @@ func newPod(t *testing.T, shell string) *localPod {
 func (p *localPod) start(argv []string) (kill func()) {
 	driver := exec.Command(argv[0], argv[1:]...)
 	driver.Env = append(os.Environ(), "PATH="+p.bin+":"+os.Getenv("PATH"))
+	driver.Env = append(driver.Env, p.env...)
 	driver.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	require.NoError(p, driver.Start())
 	p.exited.Go(func() { _ = driver.Wait() })
@@ -61,11 +63,16 @@ func (p *localPod) start(argv []string) (kill func()) {
 func startPod(t *testing.T, shell string, outputLimit int64) *localPod {
 	t.Helper()
 	p := newPod(t, shell)
-	p.start(p.layout.BuildCommand())
+	p.start(p.layout.BuildCommand(outputLimit))
+	p.startHelper(outputLimit)
+	return p
+}
+
+func (p *localPod) startHelper(outputLimit int64) {
+	p.env = nil
 	p.start(p.layout.HelperCommand(outputLimit))
 	p.link = p.dial(0)
 	p.link.Follow(0)
-	return p
 }
 
 func (p *localPod) exec(ctx context.Context, argv []string, stdin io.Reader, stdout, stderr io.Writer) error {
@@ -157,6 +164,7 @@ func TestStages(t *testing.T) {
 			"keeps kill 0 to itself":      {"trap 'kill 0' EXIT; echo a", "a\n", 143},
 			"can be interrupted":          {"kill -INT $$; echo ignored", "", 130},
 			"holds none of our FIFOs":     {"for n in 3 4 5 6 7 8 9; do (: >&$n) 2>/dev/null && echo $n; done; true", "", 0},
+			"has write-only output":       {"read -r x <&2 2>/dev/null; echo $(($(sed -n 's/^flags://p' /proc/self/fdinfo/2) & 3))", "1\n", 0},
 			"does not wait for a daemon":  {"sleep 3 & echo a", "a\n", 0},
 			"cannot end by a look-alike":  {"printf '\\036other 1 0 none;\\n'; exit 3", "\036other 1 0 none;\n", 3},
 			"may be larger than a buffer": {strings.Repeat(": 0123456789\n", 20_000) + "echo a", "a\n", 0},
@@ -319,7 +327,7 @@ func TestTheHelperWorksWithoutTheBuildContainer(t *testing.T) {
 	default:
 	}
 
-	kill := p.start(p.layout.BuildCommand())
+	kill := p.start(p.layout.BuildCommand(1 << 20))
 	<-link.Ready()
 	output, marker := p.run(Build, "echo last words; sleep 1", once("words", func() {
 		kill()
@@ -345,7 +353,7 @@ func TestAJobCannotFloodTheManager(t *testing.T) {
 	<-link.Done()
 	require.ErrorIs(t, link.Err(), ErrOverrun)
 
-	require.NoError(t, os.WriteFile(p.layout.Private+"/beat", []byte(strings.Repeat("1", 5000)+" 1\n"), 0o600))
+	require.NoError(t, os.WriteFile(p.layout.Private+"/beat", []byte(strings.Repeat("1", 200)+" 1\n"), 0o600))
 	_, err = Probe(t.Context(), p.exec, p.layout)
 	require.ErrorContains(t, err, "too long")
 }

@@ -2,81 +2,124 @@
 # The helper container's main process; follows serve.sh. Arguments: the shared folder, the private
 # folder, and the log's cap in KiB.
 #
-# Beside serve's FIFOs it holds the build container's work (7) and signals (8), and a FIFO that
-# wakes the log's reader (9). Its reports FIFO (6) is the hub, where sessions write too.
+# Beside its own stages it runs the hub. That takes commands from sessions, hands the stages to the two
+# containers, and joins their output into the log. Only the container that has the current stage is
+# copied, so that nothing can get between the two halves of a marker.
 shared=$1 private=$2 cap=$3
 
-(umask 0 && mkfifo "$shared"/{work,output,signals,reports} "$private"/{work,signals,hub,wake}) 2>/dev/null
-exec 3<>"$private/work" 4<>"$shared/output" 5<>"$private/signals" 6<>"$private/hub" \
-	7<>"$shared/work" 8<>"$shared/signals" 9<>"$private/wake" 10<>"$shared/reports" 11>>"$private/log" || exit
-# Room for the last markers, should the job fill the disk.
-printf '%32768s' '' >"$private/reserve"
+# The hub's arrays have an element for each container.
+helper=0 build=1
 
-# Output goes through a FIFO because a script's `>/dev/stderr` would truncate a file. At the cap, or
-# on a full disk, cat fails, and later output is thrown away.
-collect() {
-	trap '' TERM HUP XFSZ
-	(ulimit -f "$cap" && exec cat <&4 >&11 2>/dev/null)
-	echo full >&6
-	exec cat <&4 >/dev/null
+open_container() {
+	local fd
+	exec {fd}>>"$2/work" && work[$1]=$fd
+	exec {fd}<>"$2/events" && events[$1]=$fd
+	exec {fd}<"$2/output" && output[$1]=$fd
+	exec {fd}<"$2/reports" && reports[$1]=$fd
+	order "$1" ''
 }
 
-# The build container may only say that it is ready, or done.
-relay() {
-	trap '' TERM HUP
-	while read -r report <&10; do
-		[[ $report =~ ^(ready|done\ [0-9]+\ [0-9]+\ [a-z]+)$ ]] && echo "$report" >&6
-	done
+order() {
+	echo "$2" >&"${work[$1]}"
+	echo bell >&"${events[$1]}"
 }
 
-# A marker follows its stage's output through the same FIFO, so it cannot overtake any.
-mark() {
-	marker=$'\036'"$nonce $*;"
-	echo "$marker" >&"$markers" || { echo "no space left for the job's log in $private" >/dev/termination-log; stop_all; }
-	echo >&9
+exit_both() {
+	order $build exit
+	order $helper exit
+	exit
 }
 
-stop_all() {
-	echo exit >&8
-	echo exit >&5
+obey() {
+	case $1 in
+	run)
+		(($2 > current)) || return
+		forward
+		current=$2 nonce=$4 active=$helper ended=''
+		[[ $3 == build ]] && active=$build
+		if [[ $5 == unwritten ]]; then mark "$2 1 unwritten"; else order $active "run $2 $nonce"; fi
+		;;
+	stop) [[ $2 == "$current" ]] && order $active "stop $2 $3" ;;
+	done) [[ $2 == "$current" ]] && { forward; mark "$2 $3 $4"; } ;;
+	exit) exit_both ;;
+	esac
 }
 
-hub() {
-	trap '' TERM HUP
-	local current=-1 open='' markers=4 marker='' nonce='' last signals=5
-	while read -r verb seq a b c <&6; do
-		case $verb in
-		ready) : >"$private/ready"; echo >&9 ;;
-		run)
-			((seq > current)) || continue
-			current=$seq open=1 nonce=$b
-			case $c/$a in
-			unwritten/*) open=''; mark "$seq" 1 unwritten ;;
-			*/build) signals=8; echo "$seq $shared/$seq.sh" >&7 ;;
-			*) signals=5; echo "$seq $private/$seq.sh" >&3 ;;
-			esac
-			;;
-		stop) [[ $open && $seq == "$current" ]] && echo "stop $seq $a" >&"$signals" ;;
-		done)
-			[[ $open && $seq == "$current" ]] || continue
-			open=''
-			[[ $b != none || -p $shared/output ]] || b=wiped
-			mark "$seq" "$a" "$b"
-			;;
-		full)
-			# The last marker may have been thrown away with the output. The reader skips a repeat.
-			: >"$private/reserve"
-			markers=11 last=$marker
-			mark -1 0 full
-			[[ -z $last ]] || echo "$last" >&11
-			;;
-		exit) stop_all ;;
+read_reports() {
+	local report
+	while read -r -n 100 report <&"${reports[$1]}"; do
+		case $report in
+		ready) (($1 == build)) && : >"$private/ready" && wake ;;
+		full) [[ ${dropped[$1]} ]] || { forward; dropped[$1]=1; mark '-1 0 full'; } ;;
+		"done $current "*) ended=${report#done } ;;
 		esac
 	done
 }
 
-collect &
-relay &
+# Succeeds if the active container had news. Once its output is being dropped, its marker may be lost
+# too, so that is made from its report. The log's reader skips a repeat.
+forward() {
+	if [[ ${dropped[active]} ]]; then
+		[[ $ended ]] || return
+		mark "$ended"
+		ended=''
+		return
+	fi
+	local text whole=1
+	IFS= read -r -d '' -n 4096 text <&"${output[active]}" || whole=''
+	[[ $text$whole ]] || return
+	# A process is started only for much output, or a NUL. Its status is 137 if a hook has killed it.
+	{
+		printf %s "$text" && if [[ $whole ]]; then
+			{ ((${#text} == 4096)) || printf '\0'; } && { cat <&"${output[active]}" || (($? == 137)); }
+		fi
+	} >&"$log" || close_log
+	wake
+}
+
+# From here on the log takes only markers, in the room that was held back for them.
+close_log() {
+	: >"$private/reserve"
+	ulimit -S -f hard
+	dropped=(1 1)
+	write_marker '-1 0 full'
+}
+
+write_marker() { echo $'\036'"$nonce $1;" >&"$log"; }
+
+mark() {
+	write_marker "$1" || { close_log; write_marker "$1"; } ||
+		{ echo "no space left for the job's log in $private" >/dev/termination-log; exit_both; }
+	wake
+}
+
+# One line wakes the session that follows the log. More would fill the FIFO while there is none.
+wake() { read -r -t 0 <&"$waker" || echo >&"$waker"; }
+
+hub() {
+	trap '' TERM HUP XFSZ
+	local LC_ALL=C current=-1 nonce='' active=$helper ended='' dropped=() nap=1 seconds command
+	open_container $helper "$private"
+	open_container $build "$shared"
+	printf '%32768s' '' >"$private/reserve"
+	# Sessions begin once the log exists.
+	exec {commands}<>"$private/hub" {waker}<>"$private/wake" {log}>>"$private/log"
+	ulimit -S -f "$cap"
+	while :; do
+		while read -r -t 0 && read -r -a command; do
+			obey "${command[@]}"
+			nap=1
+		done <&"$commands"
+		read_reports $helper
+		read_reports $build
+		if forward; then nap=4; elif ((nap < 100)); then ((nap += nap / 8 + 1)); fi
+		# A read with a time limit can lose what it has read, so it gets only the space that each command starts with.
+		printf -v seconds 0.%03d "$nap"
+		read -r -N 1 -t "$seconds" <&"$commands"
+	done
+} 2>/dev/null
+
+create_files "$shared"
+create_files "$private" hub wake
 hub &
-exec 7>&- 8>&- 9>&- 10>&- 11>&-
-serve
+serve "$private" "$cap" $!

@@ -1,7 +1,7 @@
 // Package driver is the program that runs stages inside a job's pod, and the protocol that talks to it.
 //
 // The build and helper containers each run serve.sh as their main process. The helper adds helper.sh,
-// which copies all output into one log and hands out the work. The manager execs session.sh in the
+// which hands out the work and copies all output into one log. The manager execs session.sh in the
 // helper, and through it sends stages, reads the log and leaves notes for a successor. A session
 // can break and be opened again at any time: a stage runs at most once, and the log is read by offset.
 package driver
@@ -19,6 +19,8 @@ const (
 )
 
 var (
+	//go:embed stage.sh
+	stageScript string
 	//go:embed serve.sh
 	serveScript string
 	//go:embed build.sh
@@ -31,23 +33,34 @@ var (
 
 // Layout says where the driver's two volumes are mounted.
 type Layout struct {
-	Shared  string `json:"shared"`  // in build and helper only: FIFOs, and the scripts that build runs
+	Shared  string `json:"shared"`  // in build and helper only: build's scripts, orders and output
 	Private string `json:"private"` // in helper only: the log, the notes and the helper's scripts
 }
 
 // BuildCommand is the main process of the build container. It needs a POSIX sh and nothing else.
 // The program moves from the command line into a variable, so that a job's `pkill -f` cannot match its words.
-func (l Layout) BuildCommand() []string {
-	const start = `_DRIVER=$1 exec sh -c 'eval "$_DRIVER"' "$0" "$2"`
-	return []string{"sh", "-c", start, "ci-driver", compact("unset _DRIVER\n" + serveScript + buildScript), l.Shared}
+// outputLimit is the trace's limit in bytes; the output that the pod keeps stops growing well after that.
+func (l Layout) BuildCommand(outputLimit int64) []string {
+	const start = `_DRIVER=$1 exec sh -c 'eval "$_DRIVER"' "$0" "$2" "$3"`
+	program := compact("unset _DRIVER\n" + stageScript + serveScript + buildScript)
+	return []string{"sh", "-c", start, "ci-driver", program, l.Shared, capKiB(outputLimit)}
 }
 
-// HelperCommand is the main process of the helper container. outputLimit is the trace's limit in
-// bytes; the log in the pod stops growing well after that.
+// HelperCommand is the main process of the helper container. outputLimit is as for BuildCommand.
 func (l Layout) HelperCommand(outputLimit int64) []string {
-	capKiB := strconv.FormatInt(logCap(outputLimit)>>10, 10)
-	return []string{"bash", "-c", compact(serveScript + helperScript), "ci-driver", l.Shared, l.Private, capKiB}
+	return []string{"bash", "-c", compact(stageScript + serveScript + helperScript), "ci-driver", l.Shared, l.Private, capKiB(outputLimit)}
 }
+
+// ExecLine is the text that has a shell replace itself with argv.
+func ExecLine(argv []string) string {
+	line := "exec"
+	for _, word := range argv {
+		line += " '" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+	}
+	return line
+}
+
+func capKiB(outputLimit int64) string { return strconv.FormatInt(logCap(outputLimit)>>10, 10) }
 
 func logCap(outputLimit int64) int64 { return 2*outputLimit + 1<<20 }
 

@@ -1,100 +1,68 @@
 # shellcheck shell=sh
-# Runs stages, in the build container and in the helper. POSIX sh; only setsid and sleep are not built in.
+# Runs the stages of one container, build or helper; follows stage.sh. It is POSIX sh.
 #
-# It talks through FIFOs that are already open, so a job that deletes them changes nothing:
-#   3  work     in:  "SEQ FILE" or "exit"
-#   4  output   out: all that stages print
-#   5  signals  in:  "stop SEQ SECONDS" or "exit", and news from run_stages
-#   6  reports  out: "done SEQ CODE REMARK"
+# Only regular files lead to and from the hub in helper.sh, because under gVisor and Kata each container
+# has its own copy of a FIFO. All files are held open, so a job that deletes them changes nothing.
+#   7  work     file in:  "run SEQ NONCE", "stop SEQ SECONDS" or "exit"
+#   8  output   file out: all that stages print, and the marker that ends each
+#   6  reports  file out: "ready", "full" or "done SEQ CODE REASON"
+#   3  queue    FIFO from listen to run_stages
+#   4  pipe     FIFO from the stages to collect
+#   5  events   FIFO to listen
+# The lines of work and reports stay within a file's first block. So they are never read half-written,
+# and they still fit when the disk is full.
 
-find_shell() {
-	for shell in /usr/local/bin/bash /usr/bin/bash /bin/bash /usr/local/bin/sh /usr/bin/sh /bin/sh /busybox/sh sh; do
-		[ -x "$shell" ] && break
+# Whichever container starts first makes the files of the shared folder.
+create_files() (
+	umask 0
+	cd "$1" || exit
+	shift
+	: >>work && : >>output && : >>reports && mkfifo queue pipe events "$@"
+) 2>/dev/null
+
+# Copies the pipe into the output file. Stages cannot be given that file, since their `>/dev/stderr`
+# would truncate it. At the cap, or on a full disk, the copy fails and later output is thrown away.
+# Argument: the cap in KiB.
+collect() {
+	trap '' TERM HUP XFSZ
+	until (ulimit -f $(($1 * 2)) && copy_input) >&8; do
+		[ $? = 137 ] && continue
+		echo full >&6
+		until (copy_input); do :; done >/dev/null
+		return
 	done
-}
-
-# A stage gets a process group of its own, so that its `kill 0` stays there and a stop reaches its
-# children. dash and busybox have no job control without a terminal. It runs in the foreground,
-# because `&` would leave it deaf to SIGINT and SIGQUIT.
-in_group() {
-	if command -v setsid >/dev/null; then
-		setsid "$@"
-	elif [ "${shell##*/}" = bash ]; then
-		# shellcheck disable=SC2016
-		"$shell" -c 'set -m; "$@"; exit $?' - "$@"
-	else
-		"$@"
-	fi
-}
-
-# Under cgroup v1 an OOM kill takes one process and leaves the container running: only this tells.
-count_oom_kills() {
-	kills=0
-	for events in /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control; do
-		[ -r "$events" ] || continue
-		while read -r key count; do
-			[ "$key" = oom_kill ] && kills=$count
-		done <"$events"
-	done
-}
-
-run_stages() {
-	trap : TERM HUP INT
-	while :; do
-		read -r seq file <&3 || continue
-		[ "$seq" = exit ] && return
-		count_oom_kills
-		before=$kills
-		# shellcheck disable=SC2016
-		in_group "$shell" -c 'echo "started $1 $$" >&5; exec "$0" "$2" >&4 2>&1 4>&- 5>&-' "$shell" "$seq" "$file" </dev/null 2>/dev/null 3>&- 6>&-
-		code=$?
-		count_oom_kills
-		remark=none
-		[ "$kills" = "$before" ] || remark=oom
-		echo "ended $seq $code $remark" >&5
-	done
-}
-
-# Succeeds if any process got the signal. Some, such as GNU timeout, leave the stage's process group,
-# but they stay in its session.
-signal_stage() {
-	signal=$1 missed=1
-	{ kill "-$signal" "-$pid" || kill "-$signal" "$pid"; } && missed=0
-	for stat in /proc/[0-9]*/stat; do
-		read -r fields <"$stat" || continue
-		# shellcheck disable=SC2086 # state, parent, group, session
-		set -- ${fields##*) }
-		[ "$4" = "$pid" ] && [ "$3" != "$pid" ] && [ "$1" != Z ] && kill "-$signal" "${fields%% *}" && missed=0
-	done
-	return "$missed"
 } 2>/dev/null
 
-stop_stage() {
-	signal_stage TERM
-	ticks=$(($1 * 20))
-	while [ "$ticks" -gt 0 ] && signal_stage 0; do
-		ticks=$((ticks - 1))
-		sleep 0.05 2>/dev/null || { sleep 1; ticks=$((ticks - 19)); }
-	done
-	signal_stage KILL
+copy_input() {
+	! command -v cat >/dev/null || exec cat
+	while IFS= read -r line; do printf '%s\n' "$line" || return; done
+}
+
+# Has listen poll the work file, until the hub's bell shows that FIFOs do cross between the containers.
+tick() {
+	trap '' TERM HUP
+	while echo tick >&5; do sleep 0.25 || sleep 1; done
 }
 
 # The end of a stage passes through here too, so it is reported only once a stop has run its course.
 listen() {
-	trap : TERM HUP
-	running='' doomed='' stopped='' grace=0
+	trap : TERM HUP PIPE
+	tick &
+	ticker=$! running='' doomed='' stopped=''
 	while :; do
-		read -r verb seq value remark <&5 || continue
-		case $verb in
+		read -r event seq value reason nonce <&5 || continue
+		case $event in
+		bell) [ -z "$ticker" ] || kill -KILL "$ticker"; ticker='' ;;
 		started) running=$seq pid=$value ;;
-		stop) doomed=$seq grace=$value ;;
-		ended)
-			running=''
-			[ "$seq" != "$stopped" ] || remark=stopped
-			echo "done $seq $value $remark" >&6
-			;;
-		exit) [ -z "$running" ] || signal_stage KILL; echo exit >&3; return ;;
+		ended) running=''; end_stage ;;
 		esac
+		while read -r verb seq value <&7; do
+			case $verb in
+			run) echo "run $seq $value" >&3 ;;
+			stop) doomed=$seq grace=$value ;;
+			exit) [ -z "$running" ] || signal_stage KILL; echo exit >&3; return ;;
+			esac
+		done
 		if [ -n "$running" ] && [ "$running" = "$doomed" ]; then
 			doomed='' stopped=$running
 			stop_stage "$grace"
@@ -102,12 +70,50 @@ listen() {
 	done
 }
 
-# SIGTERM is outlasted: an evicted job may still finish in its grace period. The main process itself
-# only waits, and so reaps every orphan.
-serve() {
+# A marker follows its stage's output through the same pipe, so it cannot overtake any.
+end_stage() {
+	[ "$seq" != "$stopped" ] || reason=stopped
+	[ "$reason" != none ] || [ -e "$folder/work" ] || reason=wiped
+	printf '\036%s %s %s %s;\n' "$nonce" "$seq" "$value" "$reason" >&4 || echo broken >&3
+	echo "done $seq $value $reason" >&6
+}
+
+# Fails if the job has killed a part of the driver that cannot be started again. A stage runs in the
+# foreground, because `&` would leave it deaf to SIGINT and SIGQUIT.
+run_stages() {
 	trap : TERM HUP INT
-	find_shell
 	listen &
-	(run_stages)
-	exit $?
+	listener=$!
+	while :; do
+		read -r verb seq nonce <&3 || continue
+		[ "$verb" = run ] || { [ "$verb" = exit ]; return; }
+		count_oom_kills
+		before=$kills
+		(exec_stage "$seq" "$folder/$seq.sh")
+		code=$?
+		count_oom_kills
+		reason=none
+		[ "$kills" = "$before" ] || reason=oom
+		kill -0 "$vital" || return
+		kill -0 "$listener" || { listen & listener=$!; }
+		echo "ended $seq $code $reason $nonce" >&5
+	done
+}
+
+# Arguments: the folder, the cap of its output in KiB, and a process without which it cannot go on.
+#
+# SIGTERM is outlasted: an evicted job may still finish in its grace period. The main process itself
+# only waits, and so reaps every orphan. As process 1 it also outlives a job's SIGKILL, and can say so.
+serve() {
+	folder=$1 vital=$3
+	trap : TERM HUP INT
+	exec 3<>"$folder/queue" 5<>"$folder/events" 6>>"$folder/reports" 7<"$folder/work" 8>>"$folder/output" || exit
+	collect "$2" <"$folder/pipe" &
+	exec 4>"$folder/pipe"
+	echo ready >&6
+	(run_stages) 2>/dev/null && exit
+	set -- "The runner's own shells in this container were killed, as by kill -9 or pkill -9 in the job, so it cannot go on."
+	printf '\n%s\n' "$1" >&8
+	[ ! -w /dev/termination-log ] || echo "$1" >/dev/termination-log
+	exit 1
 }

@@ -9,6 +9,9 @@ umask 022
 
 reply() { printf '%s\n' "$*" >&2; }
 
+# The hub needs the leading space. That of a pod which an earlier release started skips it.
+tell_hub() { echo " $*" >&6; }
+
 # Written in place and at a fixed length, so that a reader never finds it empty.
 beat() { printf '%(%s)T %s\n' -1 "$1" 1<>"$private/beat"; } 2>/dev/null
 
@@ -48,7 +51,7 @@ run() {
 	IFS= read -r -N "$3" script || exit
 	[[ $container == build ]] && file=$shared/$seq.sh
 	[[ -e $file ]] || printf %s "$script" 2>/dev/null >"$file" || state=unwritten
-	echo "run $seq $container $nonce $state" >&6
+	tell_hub run "$seq" "$container" "$nonce" "$state"
 }
 
 until [[ -e $private/$awaited ]]; do
@@ -74,14 +77,14 @@ while read -r -t 60 verb a b c; do
 	beat) beat 1; reply beat ;;
 	follow) follow "$a" & ;;
 	run) run "$a" "$b" "$c" ;;
-	stop) echo "stop $a $b" >&6; reply size "$(wc -c <"$private/log")" ;;
-	abort) echo "done $a 1 aborted" >&6 ;;
+	stop) tell_hub stop "$a" "$b"; reply size "$(wc -c <"$private/log")" ;;
+	abort) tell_hub "done" "$a" 1 aborted ;;
 	note)
 		# Two files take turns, so that one is always whole.
 		IFS= read -r -N "$c" note || exit
 		printf '%s %s' "$a" "$note" 2>/dev/null >"$private/note.$b"
 		reply noted "$a"
 		;;
-	exit) echo exit >&6; exit ;;
+	exit) tell_hub exit; exit ;;
 	esac
 done

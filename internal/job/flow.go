@@ -7,9 +7,6 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 )
 
-// waitForServices is the one stage that is the runner's own idea.
-const waitForServices shells.Stage = "wait_for_services"
-
 // stage is one run of a script, with the terms on which it runs.
 type stage struct {
 	name       shells.Stage
@@ -17,6 +14,7 @@ type stage struct {
 	limit      *limit
 	cancelable bool
 	optional   bool // its failure is only a warning
+	skipped    bool // it is followed only if a predecessor has begun it
 	attempt    int  // from 0
 }
 
@@ -32,13 +30,16 @@ type outcome struct {
 // but the plan and the earlier outcomes, so a successor that replays those arrives at the same place.
 func flow(p *plan, run func(stage) outcome) *spec.Failure {
 	result := run(stage{name: shells.PrepareScript, limit: p.prepareLimit, cancelable: true})
-	for again := result.Failure == nil; again; again = result.Again {
-		result = run(stage{name: waitForServices, limit: p.servicesLimit, cancelable: true})
+	if result.Failure == nil {
+		result = awaitServices(p, run, p.hasHooks)
 	}
 	if result.Failure != nil {
 		return result.Failure
 	}
 	result = fetch(p, run)
+	if result.Failure == nil {
+		result = awaitServices(p, run, !p.hasHooks)
+	}
 	if result.Failure == nil {
 		result = build(p, run)
 	}
@@ -48,12 +49,29 @@ func flow(p *plan, run func(stage) outcome) *spec.Failure {
 	return wrapUp(result.Failure, run)
 }
 
+// awaitServices comes before the first user code: the clone's hooks if it has any, and else the script.
+// At the other place it is not due.
+func awaitServices(p *plan, run func(stage) outcome, due bool) outcome {
+	for _, s := range []stage{{name: waitForServices, limit: p.servicesLimit}, {name: waitForPorts, limit: p.portsLimit, optional: true}} {
+		s.limit, s.cancelable, s.skipped = s.limit.unstarted(), true, !due
+		o := run(s)
+		for o.Again {
+			o = run(s)
+		}
+		if o.Failure != nil && (!s.optional || o.Fatal || o.Failure.Reason == spec.Canceled) {
+			o.Fatal = true
+			return o
+		}
+	}
+	return outcome{}
+}
+
 // fetch brings sources, caches and artifacts into the pod.
 func fetch(p *plan, run func(stage) outcome) (o outcome) {
 	for _, name := range []shells.Stage{shells.GetSources, shells.RestoreCache, shells.DownloadArtifacts} {
 		s := stage{name: name, cancelable: true}
 		if name == shells.GetSources {
-			s.limit = p.sourcesLimit
+			s.limit = p.sourcesLimit.unstarted()
 		}
 		for o = run(s); isWorthRetrying(o) && s.attempt+1 < p.attempts[name]; o = run(s) {
 			s.attempt++

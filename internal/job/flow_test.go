@@ -31,7 +31,7 @@ func TestFlow(t *testing.T) {
 	over := late
 	over.Fatal = true
 	const (
-		fetched = "get_sources restore_cache download_artifacts "
+		fetched = "get_sources restore_cache download_artifacts wait_for_services wait_for_ports "
 		built   = fetched + "step_script step_release after_script:success "
 		good    = "archive_cache upload_artifacts_on_success cleanup_file_variables"
 		bad     = "archive_cache_on_failure upload_artifacts_on_failure cleanup_file_variables"
@@ -42,21 +42,24 @@ func TestFlow(t *testing.T) {
 		stages   string
 		reason   spec.FailureReason
 	}{
-		"passes":                    {stages: built + good},
-		"script fails":              {"", map[string]outcome{"step_script": exit}, fetched + "step_script after_script:failed " + bad, spec.ScriptFailure},
-		"release fails":             {"", map[string]outcome{"step_release": exit}, fetched + "step_script step_release after_script:failed " + bad, spec.ScriptFailure},
-		"sources fail":              {"", map[string]outcome{"get_sources": exit}, "get_sources " + bad, spec.ScriptFailure},
-		"preparing fails":           {"", map[string]outcome{"wait_for_services": exit}, "", spec.ScriptFailure},
-		"script times out":          {"", map[string]outcome{"step_script": late}, fetched + "step_script after_script:timedout " + bad, spec.ExecutionTimeout},
-		"job times out":             {"", map[string]outcome{"step_script": over}, fetched + "step_script", spec.ExecutionTimeout},
-		"job times out afterwards":  {"", map[string]outcome{"after_script": over}, built, spec.ExecutionTimeout},
-		"cancel in the script":      {"", map[string]outcome{"step_script": canceled}, fetched + "step_script after_script:canceled " + bad, spec.Canceled},
-		"cancel while fetching":     {"GET_SOURCES_ATTEMPTS=3", map[string]outcome{"get_sources": canceled}, "get_sources", spec.Canceled},
-		"cancel before the script":  {"", map[string]outcome{"step_script": {Failure: errCanceled}}, fetched + "step_script", spec.Canceled},
-		"after_script is ignored":   {"", map[string]outcome{"after_script": exit}, built + good, ""},
-		"after_script counts":       {"AFTER_SCRIPT_IGNORE_ERRORS=false", map[string]outcome{"after_script": exit}, built + bad, spec.ScriptFailure},
-		"upload fails a good job":   {"", map[string]outcome{"upload_artifacts_on_success": exit}, built + good, spec.ScriptFailure},
-		"pod lost after the script": {"", map[string]outcome{"after_script": lost, "archive_cache": lost, "cleanup_file_variables": lost}, built + good, ""},
+		"passes":                     {stages: built + good},
+		"script fails":               {"", map[string]outcome{"step_script": exit}, fetched + "step_script after_script:failed " + bad, spec.ScriptFailure},
+		"release fails":              {"", map[string]outcome{"step_release": exit}, fetched + "step_script step_release after_script:failed " + bad, spec.ScriptFailure},
+		"sources fail":               {"", map[string]outcome{"get_sources": exit}, "get_sources " + bad, spec.ScriptFailure},
+		"preparing fails":            {"", map[string]outcome{"prepare_script": exit}, "", spec.ScriptFailure},
+		"a service never answers":    {"", map[string]outcome{"wait_for_services": over}, strings.TrimSuffix(fetched, "wait_for_ports "), spec.ExecutionTimeout},
+		"a guessed port never opens": {"", map[string]outcome{"wait_for_ports": late}, built + good, ""},
+		"cancel while waiting":       {"", map[string]outcome{"wait_for_ports": canceled}, fetched, spec.Canceled},
+		"script times out":           {"", map[string]outcome{"step_script": late}, fetched + "step_script after_script:timedout " + bad, spec.ExecutionTimeout},
+		"job times out":              {"", map[string]outcome{"step_script": over}, fetched + "step_script", spec.ExecutionTimeout},
+		"job times out afterwards":   {"", map[string]outcome{"after_script": over}, built, spec.ExecutionTimeout},
+		"cancel in the script":       {"", map[string]outcome{"step_script": canceled}, fetched + "step_script after_script:canceled " + bad, spec.Canceled},
+		"cancel while fetching":      {"GET_SOURCES_ATTEMPTS=3", map[string]outcome{"get_sources": canceled}, "get_sources", spec.Canceled},
+		"cancel before the script":   {"", map[string]outcome{"step_script": {Failure: errCanceled}}, fetched + "step_script", spec.Canceled},
+		"after_script is ignored":    {"", map[string]outcome{"after_script": exit}, built + good, ""},
+		"after_script counts":        {"AFTER_SCRIPT_IGNORE_ERRORS=false", map[string]outcome{"after_script": exit}, built + bad, spec.ScriptFailure},
+		"upload fails a good job":    {"", map[string]outcome{"upload_artifacts_on_success": exit}, built + good, spec.ScriptFailure},
+		"pod lost after the script":  {"", map[string]outcome{"after_script": lost, "archive_cache": lost, "cleanup_file_variables": lost}, built + good, ""},
 		"first failure wins": {
 			"", map[string]outcome{"get_sources": exit, "upload_artifacts_on_failure": lost}, "get_sources " + bad, spec.ScriptFailure,
 		},
@@ -67,6 +70,9 @@ func TestFlow(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			var stages []string
 			failure := flow(newPlan(testJob(t, common.RunnerConfig{}, c.variable)), func(s stage) outcome {
+				if s.skipped {
+					return outcome{}
+				}
 				text := string(s.name)
 				if s.name == "after_script" {
 					text += ":" + s.status
@@ -77,7 +83,7 @@ func TestFlow(t *testing.T) {
 				stages = append(stages, text)
 				return c.outcomes[string(s.name)]
 			})
-			assert.Equal(t, strings.Fields("prepare_script wait_for_services "+c.stages), stages)
+			assert.Equal(t, strings.Fields("prepare_script "+c.stages), stages)
 			assert.Equal(t, c.reason, cmp.Or(failure, new(spec.Failure)).Reason)
 		})
 	}

@@ -41,6 +41,9 @@ func (l *limit) from(start time.Time) *limit {
 	return &started
 }
 
+// unstarted returns a copy of the limit that has not begun to count, for the stages of a new pod.
+func (l *limit) unstarted() *limit { return l.from(time.Time{}) }
+
 // withGrace returns a copy of the limit that leaves at least grace after an outage.
 func (l *limit) withGrace(grace time.Duration) *limit {
 	if l == nil {

@@ -26,12 +26,14 @@ type plan struct {
 	attempts          map[shells.Stage]int
 	backoff           bool
 	ignoreAfterScript bool
+	// hasHooks says that user code runs around the clone.
+	hasHooks bool
 
 	// jobLimit and busyLimit hold for every stage. A nil limit is none.
 	jobLimit, busyLimit *limit
 	// podLimit is the wait for one pod.
-	podLimit                                                           *limit
-	prepareLimit, servicesLimit, sourcesLimit, scriptLimit, afterLimit *limit
+	podLimit                                                                       *limit
+	prepareLimit, servicesLimit, portsLimit, sourcesLimit, scriptLimit, afterLimit *limit
 
 	warnings []string
 }
@@ -41,6 +43,7 @@ func newPlan(job *spec.Job) *plan {
 		attempts:          map[shells.Stage]int{},
 		backoff:           job.Flag(featureflags.UseExponentialBackoffStageRetry),
 		ignoreAfterScript: job.Env.Bool("AFTER_SCRIPT_IGNORE_ERRORS", true),
+		hasHooks:          shells.RunsUserCode(shells.GetSources, job),
 	}
 	for _, s := range job.Steps {
 		if stage := shells.Step(s.Name); stage != shells.AfterScript {
@@ -72,6 +75,9 @@ func (p *plan) setLimits(job *spec.Job) {
 
 	p.servicesLimit = newLimit(k.GetPollTimeout(), "poll_timeout", true)
 	p.servicesLimit.failure = spec.Fail(spec.SystemFailure, "a service did not answer on its HEALTHCHECK_TCP_PORT within poll_timeout (%s)", k.GetPollTimeout())
+	p.portsLimit = newLimit(guessedPortsWait, "the wait for guessed ports", false)
+	p.portsLimit.failure = spec.Fail(spec.ExecutionTimeout,
+		"the service did not listen there within %s. If it uses another port, set HEALTHCHECK_TCP_PORT among its variables", guessedPortsWait)
 
 	p.podLimit = newLimit(k.GetPollTimeout(), "poll_timeout", true).withGrace(waitGrace)
 	if r := k.Reaper; r != nil && !r.DryRun && r.GetPendingMaxAge() < k.GetPollTimeout() {

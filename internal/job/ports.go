@@ -64,7 +64,7 @@ type Pod interface {
 	Rejoin(ctx context.Context) error
 	// Attach returns once the helper can run stages and the pod has its running annotations.
 	Attach(ctx context.Context) error
-	// AwaitReady returns once the build container and the services have started too.
+	// AwaitReady returns once the build container and the services have started too, and build has passed its probes.
 	AwaitReady(ctx context.Context) error
 	// WaitReason says what Create, Attach or AwaitReady is waiting for.
 	WaitReason() string
@@ -80,9 +80,10 @@ type Pod interface {
 	BuildAlive() context.Context
 	// LastAPIError is when the link was last found broken because the API server did not answer.
 	LastAPIError() time.Time
-	// HealthPorts returns the ports that must answer before the first stage, and a channel that is closed
-	// when one of their services dies.
-	HealthPorts() (ports []int, outdated <-chan struct{})
+	// Services says what there is to wait for before user code.
+	Services() jobpod.Services
+	// ReadyFor is how long ago all containers had started. It is valid once AwaitReady has succeeded.
+	ReadyFor() time.Duration
 	// OutOfMemory describes an OOM kill in the container.
 	OutOfMemory(container string) string
 	// Explain adds dead services to the job's log, and with events the pod's warnings.

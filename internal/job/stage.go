@@ -30,15 +30,18 @@ type stageRunner struct {
 	cache *cache.Store
 	// awaitReady waits for all of the pod's containers, and commit comes before user code.
 	awaitReady, commit func(context.Context) error
-	busyLimit          *limit
-	replaceable        func() bool
+	// sleep ends early if the job is canceled or out of time.
+	sleep       func(context.Context, time.Duration) error
+	busyLimit   *limit
+	replaceable func() bool
 	// readOnly is for a job whose result is known: no stage is started or waited for.
 	readOnly bool
 
 	// position is the index of the first journal entry that the flow has not come to.
 	position    int
 	retryDelays *backoff.Backoff
-	serviceDied <-chan struct{} // since the last health check was written
+	serviceDied <-chan struct{} // since the last wait's script was written
+	fetching    time.Duration   // how long the helper's stages have taken, but for the waits
 	warned      map[driver.ExitReason]bool
 	// podFault is set when the pod's loss has ended a stage.
 	podFault error
@@ -49,6 +52,9 @@ func newStageRunner(r *run) *stageRunner {
 	return &stageRunner{
 		job: r.job, plan: r.plan, pod: pod, log: r.log, claim: r.deps.Claim, cache: r.deps.Cache,
 		awaitReady: func(ctx context.Context) error { return r.awaitPod(ctx, pod.AwaitReady) }, commit: r.commit,
+		sleep: func(ctx context.Context, span time.Duration) error {
+			return r.within(ctx, []*limit{r.plan.jobLimit}, func(ctx context.Context) error { return backoff.Sleep(ctx, span) })
+		},
 		busyLimit: r.plan.busyLimit.from(r.state.Attached), readOnly: r.state.Phase == Reporting,
 		replaceable: func() bool { return r.state.isBeforeUserCode() },
 		retryDelays: backoff.New(firstRetryDelay, maxRetryDelay), warned: map[driver.ExitReason]bool{},
@@ -93,7 +99,11 @@ func (r *stageRunner) run(ctx context.Context, s stage) outcome {
 	}
 	r.log.openStage(seq, s, e.Started)
 	w := stageWatch{runner: r, seq: seq, stage: s, entry: e}
+	began := time.Now()
 	o := w.follow(ctx)
+	if !isWait(s.name) && !shells.InBuildContainer(s.name) {
+		r.fetching += time.Since(began)
+	}
 	if e.Outcome == nil {
 		o.Ran, w.entry.Outcome = true, &o
 		r.log.journal.record(seq, w.entry)
@@ -126,11 +136,7 @@ func (r *stageRunner) prepare(ctx context.Context, s stage) (string, *outcome) {
 		r.log.trace.Warnf("%s was skipped, because container %q has died", s.name, driver.Build)
 		return "", &outcome{Failure: spec.AsFailure(context.Cause(r.pod.BuildAlive()))}
 	}
-	// The helper's own stages need only the helper. User code waits until no fault at the pod's start
-	// can call for a new pod.
-	if s.name == waitForServices || shells.RunsUserCode(s.name, r.job) {
-		err = r.awaitReady(ctx)
-	}
+	err = r.awaitContainers(ctx, s.name)
 	if err == nil && shells.RunsUserCode(s.name, r.job) {
 		err = r.commit(ctx)
 	}
@@ -163,10 +169,11 @@ func (r *stageRunner) start(ctx context.Context, seq int, s stage, e entry, scri
 }
 
 func (r *stageRunner) script(ctx context.Context, s stage) (string, error) {
-	if s.name == waitForServices {
-		var ports []int
-		ports, r.serviceDied = r.pod.HealthPorts()
-		return shells.HealthCheck(ports), nil
+	switch {
+	case s.skipped:
+		return "", nil
+	case isWait(s.name):
+		return r.waitScript(s.name), nil
 	}
 	return shells.Script(ctx, s.name, shells.Input{
 		Job: r.job, Status: s.status, Cache: r.cache.ForJob(r.job), Hostname: hostname(),

@@ -26,6 +26,7 @@ var titles = map[shells.Stage]string{
 	prepareExecutor:              `Preparing the "kubernetes" executor`,
 	shells.PrepareScript:         "Preparing environment",
 	waitForServices:              "Waiting for services",
+	waitForPorts:                 "Waiting for services to listen",
 	shells.GetSources:            "Getting source from Git repository",
 	shells.ClearWorktree:         "Deleting all tracked and untracked files due to source fetch failure",
 	shells.RestoreCache:          "Restoring cache",

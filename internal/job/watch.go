@@ -137,7 +137,7 @@ func (w *stageWatch) stopSignals() (canceling, serviceDied <-chan struct{}) {
 	if w.stage.cancelable {
 		canceling = w.runner.log.uploader.Canceling()
 	}
-	if w.stage.name == waitForServices {
+	if isWait(w.stage.name) {
 		serviceDied = w.runner.serviceDied
 	}
 	return canceling, serviceDied

@@ -6,6 +6,7 @@ import (
 	"io"
 
 	"github.com/gitlabrunner/gitlab-runner/internal/driver"
+	"github.com/gitlabrunner/gitlab-runner/internal/services"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 )
 
@@ -21,6 +22,15 @@ type Ref struct {
 	// Running is the patch that puts the running annotations on, and Resting the one that takes them off.
 	Running map[string]*string `json:"running,omitempty"`
 	Resting map[string]*string `json:"resting,omitempty"`
+}
+
+// Services describes the living containers that run beside build and the helper.
+type Services struct {
+	Checks []services.Check
+	// Died is closed when a service that has a check dies.
+	Died <-chan struct{}
+	// Unchecked names the services that have no check, and Sidecars the containers that a patch or a webhook has added.
+	Unchecked, Sidecars []string
 }
 
 // Remedy is what could get a job past the fault of its pod.

@@ -15,8 +15,8 @@ import (
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/autoscaler"
-	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/driver"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
+	"github.com/gitlabrunner/gitlab-runner/internal/driver"
 )
 
 // Options says for which manager and moment to render.
@@ -63,7 +63,7 @@ func Write(w io.Writer, runner *common.RunnerConfig, opts Options) error {
 
 // abridge replaces the driver's scripts, and keeps any that the config gives.
 func abridge(pod *corev1.Pod) {
-	ours := slices.Concat(driver.Layout{}.BuildCommand(), driver.Layout{}.HelperCommand(0))
+	ours := slices.Concat(driver.Layout{}.BuildCommand(0), driver.Layout{}.HelperCommand(0))
 	for _, c := range pod.Spec.Containers {
 		if c.Name != driver.Build && c.Name != driver.Helper {
 			continue

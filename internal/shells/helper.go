@@ -3,7 +3,6 @@ package shells
 import (
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -107,27 +106,4 @@ func selection(paths []string, untracked bool) []string {
 		list = append(list, "--untracked")
 	}
 	return list
-}
-
-// HealthCheck returns a script for the helper container that waits until all of the pod's ports accept
-// connections, or "" if there are none. It has no time limit of its own.
-func HealthCheck(ports []int) string {
-	if len(ports) == 0 {
-		return ""
-	}
-	numbers := make([]string, len(ports))
-	for i, port := range ports {
-		numbers[i] = strconv.Itoa(port)
-	}
-	s := &script{}
-	s.code("set -e; trap 'exit 1' TERM")
-	s.code("if " + probe("health-check", "--port=1") + "; then")
-	s.run(append([]string{helperProgram, "health-check"}, each("--port", numbers...)...)...)
-	s.code("else")
-	// An old helper waits for any one port that its environment names, as Kubernetes' service links do.
-	for _, number := range numbers {
-		s.line(`env -i "PATH=$PATH" SERVICE_TCP_ADDR=localhost SERVICE_TCP_PORT={} {} health-check`, number, helperProgram)
-	}
-	s.code("fi")
-	return s.text.String()
 }

@@ -4,9 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"testing"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
@@ -42,20 +40,4 @@ case $* in *miss*) exit 3 ;; esac`)
 		require.NoError(p, os.Remove(record))
 		return printed(strings.ReplaceAll(string(content), p.runner.CacheDir+"/"+project, "CACHE"))
 	}
-}
-
-func TestHealthCheck(t *testing.T) {
-	assert.Empty(t, HealthCheck(nil))
-	inEveryShell(t, func(p *pod) {
-		p.env = append(p.env, "KUBERNETES_PORT_443_TCP_PORT=443")
-		for flags, want := range map[string][]string{
-			flagsOf19: {"443|health-check|--port|80|--port|5432"},
-			flagsOf16: {"80|health-check", "5432|health-check"},
-		} {
-			calls := p.installHelper(flags, "SERVICE_TCP_PORT$KUBERNETES_PORT_443_TCP_PORT")
-			output, code := finish(p.T, p.command(HealthCheck([]int{80, 5432})))
-			assert.Zero(p, code, output)
-			assert.Equal(p, want, calls())
-		}
-	})
 }

@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -80,6 +81,9 @@ func (w *World) Kubectl(args ...string) string {
 func (w *World) Image(name string, spec images.Spec) string {
 	w.t.Helper()
 	image, err := images.Build(w.Ctx, spec)
+	if errors.Is(err, tools.ErrNoApt) {
+		w.mustOrLeaveOut(err)
+	}
 	w.must(err)
 	return w.LoadImage(name, image)
 }

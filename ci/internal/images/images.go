@@ -20,6 +20,12 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/ci/internal/tools"
 )
 
+var (
+	basePackages = []string{"base-files", "bash", "dash", "coreutils"}
+	// bulkyPackages are large, and no test needs them.
+	bulkyPackages = []string{"locales", "postgresql-common", "postgresql-client-common", "libllvm14", "libllvm19"}
+)
+
 // A Spec describes an image. Unless it is Bare, it holds busybox with all its applets, /tmp, and the
 // users root and ci (1000).
 type Spec struct {
@@ -30,6 +36,8 @@ type Spec struct {
 	Copy map[string]string
 	// Files maps paths in the image to their content. All are executable.
 	Files map[string]string
+	// Packages are Debian's, unpacked with their dependencies. They take the place of busybox.
+	Packages []string
 	// Bare leaves busybox out, for an image with no shell.
 	Bare bool
 
@@ -89,7 +97,7 @@ func (s Spec) config() v1.Config {
 func (s Spec) trees(ctx context.Context) ([]tree, error) {
 	var trees []tree
 	if !s.Bare {
-		base, err := busyboxTree(ctx)
+		base, err := s.baseTree(ctx)
 		if err != nil {
 			return nil, err
 		}
@@ -115,6 +123,15 @@ func (s Spec) trees(ctx context.Context) ([]tree, error) {
 		trees = append(trees, own)
 	}
 	return trees, nil
+}
+
+func (s Spec) baseTree(ctx context.Context) (tree, error) {
+	if len(s.Packages) == 0 {
+		return busyboxTree(ctx)
+	}
+	return debianTree(ctx, tools.PackageSet{
+		Architecture: runtime.GOARCH, Install: slices.Concat(basePackages, s.Packages), Without: slices.Concat(unusedPackages, bulkyPackages),
+	})
 }
 
 // layer is left uncompressed: it only travels to a containerd on the same disk.

@@ -47,7 +47,11 @@ type (
 )
 
 // BuildCommand is the main process of the build container.
-func (l Layout) BuildCommand() []string { return driver.Layout(l).BuildCommand() }
+func (l Layout) BuildCommand() []string {
+	// The limit that HelperCommand is given still holds for the log.
+	const noLimit = 1 << 38
+	return driver.Layout(l).BuildCommand(noLimit)
+}
 
 // HelperCommand is the main process of the helper container.
 func (l Layout) HelperCommand(outputLimit int64) []string {

@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
-	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/driver"
+	"github.com/gitlabrunner/gitlab-runner/internal/driver"
 )
 
 // unusedTerminationLog is a path that no program knows. What one writes to the usual path as it dies goes
@@ -49,7 +49,7 @@ func (b *builder) buildContainer(shared []entry) corev1.Container {
 		SecurityContext: b.securityContextAs(driver.Build, b.job.Image, b.k.BuildContainerSecurityContext),
 		VolumeMounts:    []corev1.VolumeMount{{Name: scriptsVolume, MountPath: b.plan.Layout.Shared}},
 	}
-	b.start(&c, b.plan.Layout.BuildCommand(), b.job.Image.Entrypoint)
+	b.start(&c, driver.Layout(b.plan.Layout).BuildCommand(b.job.Runner.OutputLimitBytes()), b.job.Image.Entrypoint)
 	return c
 }
 

@@ -8,6 +8,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/gitlabrunner/gitlab-runner/internal/driver"
 )
 
 var (
@@ -24,6 +26,8 @@ func (b *builder) start(c *corev1.Container, argv, entrypoint []string) {
 		c.Command = each(argv, literal)
 		return
 	}
+	// An entrypoint may open a shell and ignore its arguments. The runner then types the command into that.
+	c.Stdin = c.Name == driver.Build
 	command, args := through(entrypoint, argv)
 	if len(command) == 0 && len(entrypoint) > 0 {
 		b.warn("Ignoring image:entrypoint: its script does not run its arguments, so the job could not start")
@@ -42,7 +46,7 @@ func (b *builder) start(c *corev1.Container, argv, entrypoint []string) {
 // through returns what makes entrypoint run argv. A shell does not simply run its arguments, and
 // one whose script never would is left out, as upstream leaves out every entrypoint of a job.
 func through(entrypoint, argv []string) (command, args []string) {
-	line := "exec " + strings.Join(each(argv, shellWord), " ")
+	line := driver.ExecLine(argv)
 	at := slices.IndexFunc(entrypoint, func(word string) bool { return slices.Contains(shellNames, path.Base(word)) })
 	if at < 0 {
 		if len(entrypoint) > 0 && entrypoint[len(entrypoint)-1] == "-c" {
@@ -92,5 +96,3 @@ func shellOptions(words []string) (inline bool, operands []string) {
 func endsOptions(word string) bool { return word == "--" || word == "-" }
 
 func isCleared(entrypoint []string) bool { return len(entrypoint) == 1 && entrypoint[0] == "" }
-
-func shellWord(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }

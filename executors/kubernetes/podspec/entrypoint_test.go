@@ -10,6 +10,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/internal/driver"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 )
 
@@ -34,7 +36,12 @@ func TestAnEntrypointThatCannotRunTheDriverIsLeftOut(t *testing.T) {
 	plan := planFor(t, "", image(spec.Image{Name: "a", Entrypoint: []string{"sh", "-c", "sleep infinity"}}), public("FF_KUBERNETES_HONOR_ENTRYPOINT=true"))
 
 	assert.Empty(t, plan.Pod.Spec.Containers[0].Command)
-	assert.Equal(t, each(plan.Layout.BuildCommand(), literal), plan.Pod.Spec.Containers[0].Args)
+	assert.Equal(t, buildCommand(plan), plan.Pod.Spec.Containers[0].Args)
 	require.Len(t, plan.Warnings, 1)
 	assert.Contains(t, plan.Warnings[0], "Ignoring image:entrypoint")
+}
+
+// buildCommand is the driver's command as a pod's spec has it.
+func buildCommand(plan *Plan) []string {
+	return each(driver.Layout(plan.Layout).BuildCommand(new(common.RunnerConfig).OutputLimitBytes()), literal)
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/driver"
 	"github.com/gitlabrunner/gitlab-runner/internal/registryauth"
+	"github.com/gitlabrunner/gitlab-runner/internal/services"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 )
 
@@ -53,7 +54,8 @@ type Plan struct {
 
 	PullPolicies      map[string][]corev1.PullPolicy // by container, in the order to try; empty leaves it to the cluster
 	ServiceContainers []string
-	HealthPorts       map[string]int // by container, TCP ports on localhost that must answer before the first stage
+	HealthPorts       map[string]int   // by container, its HEALTHCHECK_TCP_PORT
+	Checks            []services.Check // all ports that the job waits for
 
 	Notes    []string // for the job's log
 	Warnings []string // for the job's log

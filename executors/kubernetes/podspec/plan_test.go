@@ -115,7 +115,7 @@ func TestWholePlans(t *testing.T) {
 			require.NoError(t, err)
 
 			containers := plan.Pod.Spec.Containers
-			assert.Equal(t, each(plan.Layout.BuildCommand(), literal), containers[0].Command)
+			assert.Equal(t, buildCommand(plan), containers[0].Command)
 			assert.Equal(t, each(plan.Layout.HelperCommand(4<<20), literal), containers[1].Command)
 			containers[0].Command, containers[1].Command = nil, nil
 			for i := range containers {

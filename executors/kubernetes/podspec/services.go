@@ -7,12 +7,14 @@ import (
 	"strconv"
 	"strings"
 
+	imagenames "gitlab.com/gitlab-org/gitlab-runner/helpers/container/services"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/driver"
+	"github.com/gitlabrunner/gitlab-runner/internal/services"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 )
 
@@ -84,7 +86,7 @@ func (b *builder) serviceContainer(s service, shared []entry) corev1.Container {
 	own := b.vars.own(s.Variables)
 	settings := each(own, func(e entry) spec.Variable { return spec.Variable{Key: e.key, Value: e.value} })
 	b.plan.ServiceContainers = append(b.plan.ServiceContainers, s.container)
-	b.addHealthPort(s, spec.Variables(settings).Get("HEALTHCHECK_TCP_PORT"))
+	b.addChecks(s, settings)
 
 	command, args := s.Entrypoint, s.Command
 	if isCleared(command) {
@@ -107,14 +109,29 @@ func (b *builder) serviceContainer(s service, shared []entry) corev1.Container {
 	return c
 }
 
-func (b *builder) addHealthPort(s service, text string) {
+// addChecks plans the wait for a service that has these variables of its own.
+func (b *builder) addChecks(s service, own spec.Variables) {
+	port := b.healthPort(s, own.Get("HEALTHCHECK_TCP_PORT"))
+	if port != 0 {
+		b.plan.HealthPorts[s.container] = port
+	}
+	b.plan.Checks = append(b.plan.Checks, services.Checks(services.Service{
+		Container: s.container, Image: s.Name, HealthPort: port,
+		Hostnames: slices.Concat(imagenames.SplitNameAndVersion(s.Name).Aliases, s.Aliases()),
+		Command:   slices.Concat(s.Entrypoint, s.Command),
+		Declared:  each(s.Ports, func(p spec.Port) int { return p.Number }),
+		Variable:  func(name string) string { return cmp.Or(own.Get(name), b.job.Get(name)) },
+	})...)
+}
+
+func (b *builder) healthPort(s service, text string) int {
 	if text == "" {
-		return
+		return 0
 	}
 	port, err := strconv.Atoi(strings.TrimSpace(text))
 	if err != nil || len(validation.IsValidPortNum(port)) > 0 {
 		b.refuse("HEALTHCHECK_TCP_PORT of service %s is %.200q, which is not a port number",
 			b.vars.masks.redact(s.Name), b.vars.masks.redact(text))
 	}
-	b.plan.HealthPorts[s.container] = port
+	return port
 }

@@ -85,7 +85,7 @@ func TestEntrypoints(t *testing.T) {
 			plan := planFor(t, "", image(asked), beside(asked), public("FF_KUBERNETES_HONOR_ENTRYPOINT="+tc.honored))
 			spelt := func(argv []string) []string {
 				if len(argv) == 1 && argv[0] == driver {
-					return each(plan.Layout.BuildCommand(), literal)
+					return buildCommand(plan)
 				}
 				return argv
 			}

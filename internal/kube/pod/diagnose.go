@@ -3,7 +3,6 @@ package pod
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -132,7 +131,8 @@ func startFault(pod *corev1.Pod, status corev1.ContainerStatus) *jobpod.Fault {
 		if strings.Contains(waiting.Message, "pull QPS exceeded") {
 			return nil // the kubelet's own rate limit; it tries again
 		}
-		f := broken(pullReason(waiting.Message), "cannot pull image %q for container %q (%s)", image, status.Name, detail(waiting.Reason, waiting.Message))
+		reason, _ := classifyPull(waiting.Message)
+		f := broken(reason, "cannot pull image %q for container %q (%s)", image, status.Name, detail(waiting.Reason, waiting.Message))
 		f.Container = status.Name
 		return f
 	case "CreateContainerConfigError":
@@ -164,26 +164,6 @@ func shellFault(pod *corev1.Pod, container, message string) *jobpod.Fault {
 		need = "a shell: a helper image needs bash"
 	}
 	return broken(spec.ConfigurationError, "image %q of container %q does not have %s (%s)", containerOf(pod, container).Image, container, need, strings.TrimSpace(message))
-}
-
-// imageText matches where a runtime's message may hold an image's name: in quotes, or in a word with a slash.
-var imageText = regexp.MustCompile(`\\?"[^"]*"|\S*/\S*`)
-
-// pullReason tells a registry that cannot be reached from an image that is not there. The job chooses the
-// image's name, so that is taken out first, and what is left is matched by phrases that no name can hold.
-func pullReason(message string) spec.FailureReason {
-	message = strings.ToLower(strings.ReplaceAll(message, "i/o timeout", "timed out"))
-	message = imageText.ReplaceAllString(strings.ReplaceAll(message, "%2f", "/"), "")
-	switch {
-	case containsAny(message, "dial tcp", "dial udp", "no such host", "timed out", "timeout exceeded", "timeout awaiting", "gateway timeout",
-		"deadline exceeded", "connection refused", "connection reset", " tls: ", "tls handshake", " x509: ", "is unreachable",
-		"too many requests", "toomanyrequests: ", "service unavailable", "bad gateway"):
-		return spec.DependencyFailure
-	case containsAny(message, "not found", "manifest unknown", "access denied", "is denied", "denied: ", "unauthorized: ", "401 unauthorized",
-		"403 forbidden", "authorization failed", "not present"):
-		return spec.ConfigurationError
-	}
-	return spec.ImagePullFailure
 }
 
 // outOfMemory names the container, and the limit that it ran into.

@@ -1,7 +1,6 @@
 package pod
 
 import (
-	"strings"
 	"testing"
 	"time"
 
@@ -130,25 +129,4 @@ func TestDiagnose(t *testing.T) {
 func TestADeadBuildContainerGivesItsExitCode(t *testing.T) {
 	want := &spec.Failure{Reason: spec.SystemFailure, ExitCode: 137, Message: `container "build" ran out of memory (OOMKilled); its memory limit is 48Mi`}
 	assert.Equal(t, want, containerFault(testPod(exited("build", 137, "OOMKilled", "")).Pod, "build").Failure)
-}
-
-func TestAnImagesNameDoesNotDecideTheReason(t *testing.T) {
-	for name, c := range map[string]struct {
-		message string
-		want    spec.FailureReason
-	}{
-		"containerd, no such tag": {`rpc error: code = NotFound desc = failed to pull and unpack image "r.io/NAME:NAME": failed to resolve reference "r.io/NAME:NAME": r.io/NAME:NAME: not found`, spec.ConfigurationError},
-		"containerd, no login":    {`failed to authorize: unexpected status from GET request to https://r.io/token?scope=repository%3ANAME%3Apull: 403 Forbidden`, spec.ConfigurationError},
-		"CRI-O, no such tag":      {`initializing source docker://r.io/NAME:NAME: reading manifest NAME in r.io/NAME: manifest unknown`, spec.ConfigurationError},
-		"policy Never":            {`Container image "NAME" is not present with pull policy of Never`, spec.ConfigurationError},
-		"no route":                {`failed to do request: Head "https://r.io/v2/NAME/manifests/1": read tcp 10.0.0.1:1->10.0.0.2:443: i/o timeout`, spec.DependencyFailure},
-		"a bad certificate":       {`Head "https://r.io/v2/NAME/manifests/1": tls: failed to verify certificate`, spec.DependencyFailure},
-		"a bad layer":             {`Back-off pulling image "NAME": failed to extract layer of r.io/NAME`, spec.ImagePullFailure},
-	} {
-		t.Run(name, func(t *testing.T) {
-			for _, image := range []string{"app", "mtls-proxy", "tls", "timeout", "unreachable", "toomanyrequests", "denied", "unauthorized", "forbidden", "x509"} {
-				assert.Equal(t, c.want, pullReason(strings.ReplaceAll(c.message, "NAME", image)), image)
-			}
-		})
-	}
 }

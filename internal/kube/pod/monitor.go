@@ -1,26 +1,11 @@
 package pod
 
 import (
-	"cmp"
 	"context"
-	"fmt"
-	"io"
-	"slices"
-	"strings"
 	"sync"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/gitlabrunner/gitlab-runner/internal/driver"
-	"github.com/gitlabrunner/gitlab-runner/internal/jobpod"
-	"github.com/gitlabrunner/gitlab-runner/internal/kube"
-)
-
-const (
-	firstLinesPatience = 200 * time.Millisecond
-	lastLines          = 40
-	lastLinesBytes     = 16 << 10
 )
 
 // monitor turns what the cluster shows of a pod into its fault, and into news of its services. It is safe
@@ -38,12 +23,14 @@ type monitor struct {
 	committed bool
 	// terminatingSince is when we first saw that the pod is being deleted.
 	terminatingSince time.Time
-	// serviceDied is closed and replaced when a service with a health check dies.
+	// serviceDied is closed and replaced when a service that has a check dies.
 	serviceDied chan struct{}
+	// outages holds, by container, the pulls that the kubelet is given time to try again.
+	outages map[string]outage
 }
 
 func newMonitor(api api, tracker *tracker, progress *progress, lose context.CancelCauseFunc) *monitor {
-	m := &monitor{api: api, tracker: tracker, progress: progress, lose: lose, committed: api.opts.Committed, serviceDied: make(chan struct{})}
+	m := &monitor{api: api, tracker: tracker, progress: progress, lose: lose, committed: api.opts.Committed, serviceDied: make(chan struct{}), outages: map[string]outage{}}
 	m.buildAlive, m.loseBuild = context.WithCancelCause(context.Background())
 	return m
 }
@@ -55,6 +42,7 @@ func (m *monitor) run(alive context.Context) {
 		m.reportServices(alive, pod.Pod)
 		m.mu.Lock()
 		m.checkLocked(pod)
+		inOutage := len(m.outages) > 0 && !isUp(pod.Pod)
 		m.mu.Unlock()
 		if removal := removalOf(pod.Pod); removal != "" && alive.Err() == nil {
 			m.progress.once("removal", func() {
@@ -62,8 +50,8 @@ func (m *monitor) run(alive context.Context) {
 			})
 		}
 		var again <-chan time.Time
-		if pod.DeletionTimestamp != nil {
-			// A dead node sends no news.
+		if pod.DeletionTimestamp != nil || inOutage {
+			// A dead node sends no news, nor does a kubelet between two tries at a pull.
 			again = time.After(deletionSlack / 3)
 		}
 		select {
@@ -84,16 +72,11 @@ func (m *monitor) checkLocked(pod snapshot) {
 	}
 	if fault := diagnose(pod, m.committed, terminating); fault != nil {
 		m.offerNextPullPolicy(fault)
-		m.lose(fault)
+		if !m.waitsOutLocked(pod.Pod, fault) {
+			m.lose(fault)
+		}
 	} else if fault := containerFault(pod.Pod, driver.Build); fault != nil {
 		m.loseBuild(fault)
-	}
-}
-
-func (m *monitor) offerNextPullPolicy(fault *jobpod.Fault) {
-	policies := m.api.opts.Plan.PullPolicies[fault.Container]
-	if next := m.api.opts.PullAttempts[fault.Container] + 1; next < len(policies) {
-		fault.Remedy, fault.PullPolicy = jobpod.NextPullPolicy, string(policies[next])
 	}
 }
 
@@ -104,92 +87,4 @@ func (m *monitor) commit() {
 	defer m.mu.Unlock()
 	m.checkLocked(pod)
 	m.committed = true
-}
-
-// reportServices tells the job's log of each service that has died while the pod was meant to live.
-func (m *monitor) reportServices(ctx context.Context, pod *corev1.Pod) {
-	if removalOf(pod) != "" || pod.Status.Reason != "" {
-		return
-	}
-	for _, name := range m.api.opts.Plan.ServiceContainers {
-		if statusOf(pod, name).State.Terminated != nil {
-			m.progress.once("exit of "+name, func() { m.reportService(ctx, pod, name) })
-		}
-	}
-}
-
-func (m *monitor) reportService(ctx context.Context, pod *corev1.Pod, name string) {
-	opts, end := m.api.opts, statusOf(pod, name).State.Terminated
-	text := fmt.Sprintf("Service %q (%s) has exited with code %d", name, containerOf(pod, name).Image, end.ExitCode)
-	if end.Reason == "OOMKilled" {
-		text += ": " + outOfMemory(pod, name)
-	}
-	// A service that could not be started has no log, and the runtime's message says why.
-	if lines := strings.TrimSpace(cmp.Or(m.api.lastLinesOf(ctx, name), end.Message)); lines != "" {
-		text += ". Its last lines:\n" + lines
-	}
-	opts.Log.Warnf("%s", text)
-	if _, awaited := opts.Plan.HealthPorts[name]; awaited {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		close(m.serviceDied)
-		m.serviceDied = make(chan struct{})
-	}
-}
-
-func (m *monitor) healthPorts() (ports []int, outdated <-chan struct{}) {
-	m.mu.Lock()
-	outdated = m.serviceDied
-	m.mu.Unlock()
-	pod := m.tracker.pod()
-	for name, port := range m.api.opts.Plan.HealthPorts {
-		if containerOf(pod, name).Name != "" && statusOf(pod, name).State.Terminated == nil {
-			ports = append(ports, port)
-		}
-	}
-	slices.Sort(ports)
-	return ports, outdated
-}
-
-// lastLinesOf leaves out a line that the limit has cut, since the masker would miss half a secret.
-func (a api) lastLinesOf(ctx context.Context, container string) string {
-	ctx, cancel := context.WithTimeout(ctx, quickCall)
-	defer cancel()
-	options := &corev1.PodLogOptions{Container: container, TailLines: new(int64(lastLines)), LimitBytes: new(int64(lastLinesBytes))}
-	lines, err := a.pods().GetLogs(a.name, options).DoRaw(ctx) // RBAC: get pods/log
-	if err != nil {
-		return ""
-	}
-	text := string(lines)
-	if len(text) >= lastLinesBytes {
-		return text[:strings.LastIndexByte(text, '\n')+1]
-	}
-	return text
-}
-
-// streamLog copies a container's output for as long as the pod is alive. It returns once the stream has been
-// open for a moment, so that not even the shortest job ends without the container's first lines.
-func (a api) streamLog(ctx, alive context.Context, tasks *sync.WaitGroup, container, prefix string) {
-	flowing := make(chan struct{})
-	flow := sync.OnceFunc(func() { close(flowing) })
-	tasks.Go(func() {
-		defer flow()
-		var log io.ReadCloser
-		err := kube.RetryLimited(alive, a.opts.Config, func(context.Context) (err error) {
-			log, err = a.pods().GetLogs(a.name, &corev1.PodLogOptions{Container: container, Follow: true}).Stream(alive) // RBAC: get pods/log
-			return err
-		})
-		if err != nil {
-			a.opts.Log.Warnf("Cannot show the log of container %q: %v", container, err)
-			return
-		}
-		defer time.AfterFunc(firstLinesPatience, flow).Stop()
-		out := a.opts.Log.Container(prefix)
-		_, _ = io.Copy(out, log) // It ends with the container or the job.
-		_, _ = out.Close(), log.Close()
-	})
-	select {
-	case <-flowing:
-	case <-ctx.Done():
-	}
 }

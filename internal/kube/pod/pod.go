@@ -87,7 +87,8 @@ type Pod struct {
 	monitor *monitor // nil until the pod is known to exist
 	stream  *stream  // nil until it is attached to
 	// ready is closed when all containers have started, and the job's log has been told.
-	ready chan struct{}
+	ready   chan struct{}
+	readyAt time.Time // set before ready is closed
 	// credentialsOwned is false for a pod that a predecessor made, which may have got only halfway.
 	credentialsOwned bool
 }
@@ -213,8 +214,11 @@ func (p *Pod) BuildAlive() context.Context { return p.monitor.buildAlive }
 // LastAPIError implements job.Pod.
 func (p *Pod) LastAPIError() time.Time { return p.stream.lastAPIError() }
 
-// HealthPorts implements job.Pod.
-func (p *Pod) HealthPorts() (ports []int, outdated <-chan struct{}) { return p.monitor.healthPorts() }
+// Services implements job.Pod.
+func (p *Pod) Services() jobpod.Services { return p.monitor.services() }
+
+// ReadyFor implements job.Pod.
+func (p *Pod) ReadyFor() time.Duration { return time.Since(p.readyAt) }
 
 // OutOfMemory implements job.Pod.
 func (p *Pod) OutOfMemory(container string) string {

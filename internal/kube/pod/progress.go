@@ -182,8 +182,10 @@ func standstill(pod *corev1.Pod) string {
 	switch {
 	case pod.Spec.NodeName == "":
 		return fmt.Sprintf("scheduler %q has not looked at the pod", pod.Spec.SchedulerName)
+	case isUp(pod) && awaitsProbe(pod):
+		return `container "build" has not passed its readiness or start-up probe`
 	case isUp(pod):
-		return "the containers run, but the runner's driver in them has not answered; an entrypoint must end by running its arguments"
+		return "the containers run, but the runner's driver in them has not answered; an entrypoint must end by running its arguments or a shell"
 	}
 	return fmt.Sprintf("node %s has not started the containers", pod.Spec.NodeName)
 }

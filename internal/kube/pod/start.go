@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -30,10 +31,16 @@ func hasPostStart(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Lifecycle != nil && c.Lifecycle.PostStart != nil })
 }
 
-// hasAllStarted reports whether a pod whose build container is ready has all its others too. Without
-// services or hooks that needs no word from the kubelet, which comes up to a second late.
+// awaitsProbe reports whether the build container has a probe that has not passed yet.
+func awaitsProbe(pod *corev1.Pod) bool {
+	build := containerOf(pod, driver.Build)
+	return (build.ReadinessProbe != nil || build.StartupProbe != nil) && !statusOf(pod, driver.Build).Ready
+}
+
+// hasAllStarted reports whether a pod whose build driver runs is ready for user code. Without services,
+// hooks or probes that needs no word from the kubelet, which comes up to a second late.
 func hasAllStarted(pod *corev1.Pod) bool {
-	return isUp(pod) || len(pod.Spec.Containers) == 2 && !hasPostStart(pod)
+	return !awaitsProbe(pod) && (isUp(pod) || len(pod.Spec.Containers) == 2 && !hasPostStart(pod))
 }
 
 // Attach implements job.Pod.
@@ -193,6 +200,7 @@ func (p *Pod) checkNode(ctx context.Context) error {
 func (p *Pod) announce(ctx context.Context) {
 	opts, pod := p.api.opts, p.monitor.tracker.pod()
 	defer close(p.ready)
+	p.readyAt = time.Now()
 	if opts.PrintEvents {
 		p.progress.printEvents(p.api.events(ctx, pod), "")
 	}

@@ -92,6 +92,9 @@ func (s *stream) attach(ctx context.Context) error {
 
 // attachReported opens the link to a pod whose helper the kubelet has reported running.
 func (s *stream) attachReported(ctx context.Context) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	go s.feedEntrypoint(ctx)
 	began, waits := time.Now(), backoff.New(firstRedial, s.api.opts.Config.GetRetryBackoffMax())
 	for {
 		err := s.dial(ctx)
@@ -113,6 +116,9 @@ func (s *stream) attachReported(ctx context.Context) error {
 // rejoin opens the link to a pod that has had an owner, whose log may be worth reading even if it is lost.
 // Unless it must succeed, it tries once.
 func (s *stream) rejoin(ctx context.Context, must bool) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	go s.feedEntrypoint(ctx)
 	for began := time.Now(); ; {
 		err := s.dial(ctx)
 		if err == nil || !must {
@@ -210,5 +216,5 @@ func (s *stream) lastAPIError() time.Time {
 
 // isExecDenial reads the text, because a refused upgrade loses the error's type.
 func isExecDenial(err error) bool {
-	return apierrors.IsForbidden(err) || containsAny(err.Error(), `resource "pods/exec"`, "denied the request")
+	return apierrors.IsForbidden(err) || containsAny(err.Error(), `resource "pods/exec"`, `resource "pods/attach"`, "denied the request")
 }

@@ -18,6 +18,11 @@ Budget:
     desiredHealthy: 0
     disruptionsAllowed: 0
     expectedPods: 0
+Checks:
+- AnyOf:
+  - 5432
+  Container: svc-0
+  Required: true
 HealthPorts:
   svc-0: 5432
 HonorsEntrypoint: false

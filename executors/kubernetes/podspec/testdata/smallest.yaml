@@ -1,5 +1,6 @@
 BearerToken: ""
 Budget: null
+Checks: null
 HealthPorts: {}
 HonorsEntrypoint: false
 Layout:
