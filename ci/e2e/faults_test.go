@@ -161,7 +161,7 @@ patch = '{"volumes": [{"name": "scripts", "emptyDir": {"medium": "Memory", "size
 	wipes := w.Submit(gitlab.JobSpec{Script: []string{"rm -rf /scripts-*/* /logs-*/*", "echo still-here"}, After: []string{"echo after"}})
 	inSmallFolder := map[string]string{"FF_USE_ADVANCED_POD_SPEC_CONFIGURATION": "true"}
 	fills := w.Submit(gitlab.JobSpec{Script: []string{"cd /scripts-*", "cat /dev/zero > filler"}, After: []string{"echo after"}, Vars: inSmallFolder})
-	overflows := w.Submit(gitlab.JobSpec{Script: []string{"seq 400000", "exit 6"}, Vars: inSmallFolder})
+	overflows := w.Submit(gitlab.JobSpec{Script: []string{"head -c 2m /dev/zero | tr '\\0' x", "exit 6"}, Vars: inSmallFolder})
 	floods := w.Submit(gitlab.JobSpec{Script: []string{"head -c 100m /dev/zero | tr '\\0' x", "@on", "exit 5"}, Hold: []string{"on"}})
 
 	w.Finish(wipes, gitlab.Success)

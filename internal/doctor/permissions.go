@@ -72,7 +72,7 @@ var permissions = []permission{
 	{chosenNamespace, "list", "pods", wholeCluster, true, "the reaper sweeps only the runner's namespace, and jobs that were saved in format 1 are taken over only there"},
 	{availability, "get", "serviceaccounts", jobsNamespace, false, "the service account cannot be awaited"},
 	{pool, "create get list update delete", "deployments.apps", runnersNamespace, false, "there is no pool"},
-	{pool, "create list", "pods", runnersNamespace, true, "the runner cannot say why pause pods do not start, or land in the wrong place"},
+	{pool, "create list", "pods", runnersNamespace, true, "the runner cannot say why pause pods do not start, or land in the wrong place, and a pause_pod_image whose user is root or a name does not start"},
 	{pool, "get", "nodes", wholeCluster, true, "if admission may misplace pause pods, all of them count as misplaced"},
 	{defaultClass, "create get", "priorityclasses.scheduling.k8s.io", wholeCluster, true, "you must create the class yourself"},
 	{manager, "get patch", "pods", managersNamespace, false, "the manager's pod is not annotated"},
