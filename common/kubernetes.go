@@ -23,7 +23,9 @@ type KubernetesConfig struct {
 	HelperImage       string `toml:"helper_image" help:"Image that clones and moves artifacts; else upstream's official one."`
 	HelperImageFlavor string `toml:"helper_image_flavor" help:"Flavour of the official helper image."`
 
-	HelperImageAutosetArchAndOS bool `toml:"helper_image_autoset_arch_and_os" help:"Choose the helper's architecture from node_selector."`
+	HelperImageAutosetArchAndOS bool `toml:"helper_image_autoset_arch_and_os" help:"Use the manager's architecture for the helper, unless the pod's placement names one."`
+
+	BuildContainerFirst bool `toml:"build_container_first" help:"List build before helper, as upstream does, for webhooks that take the first container for the job's. The clone then waits for the job's image."`
 
 	PullPolicy          []string `toml:"pull_policy" oneof:"always if-not-present never" help:"When images are pulled; a list is tried in order."`
 	AllowedPullPolicies []string `toml:"allowed_pull_policies" oneof:"always if-not-present never" help:"Pull policies that jobs may ask for; else pull_policy."`

@@ -39,29 +39,67 @@ func TestTheHelperGoesOnWhenOnlyBuildDies(t *testing.T) {
 
 // A kubelet pulls one image at a time, so the stalled pull would hold up other tests. While it lasts, the
 // pod's status says that every container waits.
-func TestTheCloneDoesNotWaitForAServiceButTheScriptDoes(t *testing.T) {
+func TestTheCloneDoesNotWaitForAPullButUserCodeDoes(t *testing.T) {
 	w := harness.Exclusive(t)
-	w.Patience = 30 * time.Second
+	w.Patience = 40 * time.Second
 	registry := startPrivateRegistry(t, w)
-	image := registry.push(t, w, "service")
-	registry.stall.Lock()
-	finishPull := sync.OnceFunc(registry.stall.Unlock)
-	t.Cleanup(finishPull)
 	// The missing volume keeps the helper from starting at once, as on a new node.
-	w.Start(harness.Config{Kubernetes: `volumes.config_map = [{name = "settings", mount_path = "/settings"}]`})
-	job := w.Submit(gitlab.JobSpec{
-		Script: []string{"@script"}, Payload: registry.credentials(registryPassword),
-		Services: []gitlab.M{{"name": image, "alias": "slow", "entrypoint": []string{"sleep", "inf"}}},
-	})
+	w.Start(harness.Config{Kubernetes: `volumes.config_map = [{name = "settings", mount_path = "/settings"}]
+running_pod_annotations = {busy = "true"}`})
+	// stalled submits a job one of whose images does not arrive until finishPull is called.
+	stalled := func(name string, change func(spec *gitlab.JobSpec, image string)) (job *gitlab.Job, finishPull func()) {
+		spec := gitlab.JobSpec{Script: []string{"@script"}, Hold: []string{"script"}, Payload: registry.credentials(registryPassword)}
+		change(&spec, registry.push(t, w, name))
+		registry.stall.Lock()
+		finishPull = sync.OnceFunc(registry.stall.Unlock)
+		t.Cleanup(finishPull)
+		return w.Submit(spec), finishPull
+	}
+	finish := func(job *gitlab.Job, finishPull func()) {
+		w.Throughout(3*time.Second, "the script waits for the pull", func() bool { return len(job.Reached("script")) == 0 })
+		assert.Equal(t, "true", w.PodOf(job).Annotations["busy"])
+		assert.NotContains(t, job.Log(), "Pod ready")
+		finishPull()
+		pod := w.Reach(job, "script")
+		assert.Equal(t, "absent", strings.TrimSpace(w.Kubectl("exec", pod.Name, "--", "sh", "-c", "ls -d /logs-* 2>/dev/null || echo absent")), "kubectl exec lands in build")
+		job.Release("script")
+		w.Finish(job, gitlab.Success)
+		assert.Regexp(t, `([3-9]|\d\d)\.\ds pulling images and starting containers, \S+ attaching meanwhile`, job.Log())
+	}
+
+	job, finishPull := stalled("build", func(spec *gitlab.JobSpec, image string) { spec.Image = image })
 	w.AwaitLog(job, `configmap "settings" not found`)
 	w.Kubectl("create", "configmap", "settings")
-	w.Until("the helper has started", func() bool { return strings.Contains(w.Kubectl("get", "events"), "Started container helper") })
-
 	w.AwaitLog(job, "Checking out")
-	w.Throughout(3*time.Second, "the script waits for the service", func() bool { return len(job.Reached("script")) == 0 })
-	finishPull()
-	w.Finish(job, gitlab.Success)
-	assert.Len(t, job.Reached("script"), 1)
+	finish(job, finishPull)
+
+	job, finishPull = stalled("service", func(spec *gitlab.JobSpec, image string) {
+		spec.Services = []gitlab.M{{"name": image, "alias": "slow", "entrypoint": []string{"sleep", "inf"}}}
+	})
+	w.AwaitLog(job, "Checking out")
+	finish(job, finishPull)
+
+	job, finishPull = stalled("hooked", func(spec *gitlab.JobSpec, image string) {
+		spec.Image, spec.Payload["hooks"] = image, []gitlab.M{{"name": "pre_get_sources_script", "script": []string{"echo hook-$((1+1))"}}}
+	})
+	w.AwaitLog(job, "Running on")
+	w.Throughout(2*time.Second, "the hook waits for the pull", func() bool { return !strings.Contains(job.Log(), "hook-2") })
+	finish(job, finishPull)
+	assert.Contains(t, job.Lines(), "hook-2")
+}
+
+// The clone is under way when the pull fails.
+func TestAFailedPullDoesNotWaitForTheClone(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	registry := startPrivateRegistry(t, w)
+	w.Start(harness.Config{})
+	image := registry.push(t, w, "gone")
+	registry.emptied.Store(true)
+	w.GitLab.Inject(gitlab.Fault{Route: gitlab.Git, Delay: 45 * time.Second, Times: 1})
+	job := w.Submit(gitlab.JobSpec{Image: image, Script: []string{"true"}})
+	assertFailed(t, w, job, "runner_configuration_error", "cannot pull image", image)
+	assert.NotContains(t, job.Log(), "Checking out")
 }
 
 func TestAPodTooLargeToStoreIsRefusedAtOnce(t *testing.T) {

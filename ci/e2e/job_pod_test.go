@@ -77,7 +77,7 @@ pod_spec = [
 	pod := w.Reach(job, "up")
 	assert.Equal(t, []string{"deployer", "node2", "red", "", "group/project", "128Mi"}, []string{
 		pod.Spec.ServiceAccountName, pod.Spec.NodeName, pod.Labels["team"], pod.Labels[harness.PauseLabel],
-		pod.Annotations["project"], pod.Spec.Containers[0].Resources.Limits.Memory().String(),
+		pod.Annotations["project"], pod.Spec.Containers[1].Resources.Limits.Memory().String(),
 	})
 	assert.Contains(t, pod.Spec.Tolerations, corev1.Toleration{Key: "gpu", Operator: "Exists", Effect: "NoSchedule"})
 	assert.Empty(t, pod.Spec.InitContainers)

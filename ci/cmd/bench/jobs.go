@@ -20,14 +20,14 @@ import (
 func settle(pods int) { time.Sleep(2*time.Second + time.Duration(pods)*time.Second/4) }
 
 // floor returns the time from the first of count bare pods being created to the last one's first command.
-func (b *bench) floor(count int) time.Duration {
+func (b *bench) floor(count int, image string) time.Duration {
 	witness := b.GitLab.Unqueued(gitlab.JobSpec{})
 	started := time.Now()
 	for i := range count {
 		b.CreatePod(fmt.Sprintf("floor-%d-%d", witness.ID, i), "0", func(pod *corev1.Pod) {
 			pod.Spec.Containers = []corev1.Container{
 				{Name: "helper", Image: harness.HelperImage(), Command: []string{"sleep", "inf"}},
-				{Name: "build", Image: harness.BashImage, Command: []string{"sh", "-c", witness.GateCommand("first") + "; sleep inf"}},
+				{Name: "build", Image: image, Command: []string{"sh", "-c", witness.GateCommand("first") + "; sleep inf"}},
 			}
 		})
 	}
@@ -40,7 +40,7 @@ func (b *bench) floor(count int) time.Duration {
 func (b *bench) start() {
 	var floors, first, whole, freed []time.Duration
 	for range *rounds {
-		floors = append(floors, b.floor(1))
+		floors = append(floors, b.floor(1, harness.BashImage))
 	}
 	b.Start(harness.Config{})
 	b.awaitRoom(b.Script("true")) // what a runner does only once is not a job's cost
@@ -78,16 +78,21 @@ func (b *bench) awaitRoom(job *gitlab.Job) (gone time.Time) {
 }
 
 func (b *bench) burst() {
-	floor := b.floor(*jobs)
+	floor := b.floor(*jobs, harness.BashImage)
 	runner := b.Start(harness.Config{Concurrent: *jobs})
 	runner.AwaitPolling()
 	idle, since := runner.Usage(), time.Now()
-	_, took := b.runAtOnce(*jobs)
+	all, took := b.runAtOnce(*jobs)
+	var picked, gone []time.Time
+	for _, job := range all {
+		picked, gone = append(picked, job.Status().PickedAt), append(gone, b.awaitRoom(job))
+	}
 	b.AwaitNoLeftovers()
 	used := runner.Usage()
 
 	figure("Floor", "%.2f s", floor.Seconds())
 	besideFloor(fmt.Sprintf("%d jobs at once, until the last result", *jobs), took, floor)
+	besideFloor("Until the last pod has gone", slices.MaxFunc(gone, time.Time.Compare).Sub(slices.MinFunc(picked, time.Time.Compare)), floor)
 	figure("Until the last job has its pod created", "%.2f s", b.lastCreation(since).Seconds())
 	cpu("Manager CPU per job", used.CPU-idle.CPU, *jobs)
 	memory("Manager peak memory", used.PeakMemory)

@@ -34,6 +34,8 @@ var measurements = []measurement{
 	{"burst", "many trivial jobs at once", true, (*bench).burst},
 	{"quiet", "ten jobs that print nothing, and a pool", true, (*bench).quiet},
 	{"log", "a job that prints as fast as it can", true, (*bench).log},
+	{"pull", "a job whose image takes 10 s to pull, and whose clone takes 10 s", true, (*bench).pull},
+	{"prepull", "the first job of an image that takes 10 s to pull, on a pool's node", true, (*bench).prepull},
 	{"pool", "a large pool whose pods find no node", false, (*bench).pool},
 	{"sweep", "one reaper sweep over pods that find no node", false, (*bench).sweep},
 	{"strangers", "a namespace full of other people's pods", false, (*bench).strangers},

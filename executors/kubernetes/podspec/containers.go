@@ -5,6 +5,7 @@ import (
 
 	"gitlab.com/gitlab-org/gitlab-runner/helpers/featureflags"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
@@ -14,6 +15,9 @@ import (
 // unusedTerminationLog is a path that no program knows. What one writes to the usual path as it dies goes
 // into the pod's status, unmasked.
 const unusedTerminationLog = "/dev/.unused-termination-log"
+
+// defaultContainerAnnotation tells kubectl which container is meant where a command names none.
+const defaultContainerAnnotation = "kubectl.kubernetes.io/default-container"
 
 // containers lists build, helper and then the services. JSON patches count on that order.
 func (b *builder) containers(services []service, helperImage string, mounts []corev1.VolumeMount) []corev1.Container {
@@ -31,6 +35,21 @@ func (b *builder) containers(services []service, helperImage string, mounts []co
 		}
 	}
 	return list
+}
+
+// startHelperFirst puts the helper before build, once the patches have been applied. A kubelet pulls and starts
+// containers in the order of the spec, so the helper then clones while the job's image is pulled. A sidecar
+// that a patch has put before both stays there.
+func startHelperFirst(pod *corev1.Pod) {
+	list := pod.Spec.Containers
+	build := slices.IndexFunc(list, func(c corev1.Container) bool { return c.Name == driver.Build })
+	helper := slices.IndexFunc(list, func(c corev1.Container) bool { return c.Name == driver.Helper })
+	if 0 <= build && build < helper {
+		pod.Spec.Containers = slices.Concat(list[:build], list[helper:helper+1], list[build:helper], list[helper+1:])
+	}
+	if !metav1.HasAnnotation(pod.ObjectMeta, defaultContainerAnnotation) {
+		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, defaultContainerAnnotation, driver.Build)
+	}
 }
 
 func (b *builder) buildContainer(shared []entry) corev1.Container {

@@ -123,6 +123,9 @@ func (b *builder) build() {
 	}
 	b.patch(&pod.Spec, patches)
 	b.matchHelperToNodes(&pod.Spec)
+	if !b.k.BuildContainerFirst {
+		startHelperFirst(pod)
+	}
 
 	// Parts of the pod are the config's own maps and pointers, which the caller must not be able to change.
 	b.plan.Pod = pod.DeepCopy()

@@ -63,10 +63,10 @@ func testJob(t testing.TB, config string, changes ...change) *spec.Job {
 	return job
 }
 
-// tryPlan plans a job under the given keys of [runners.kubernetes].
+// tryPlan plans a job under the given keys of [runners.kubernetes]. The containers keep the order that patches see.
 func tryPlan(t testing.TB, keys string, changes ...change) (*Plan, error) {
 	t.Helper()
-	return ForJob(testJob(t, "[kubernetes]\n"+keys, changes...), Options{Suffix: testSuffix})
+	return ForJob(testJob(t, "[kubernetes]\nbuild_container_first = true\n"+keys, changes...), Options{Suffix: testSuffix})
 }
 
 func planFor(t testing.TB, keys string, changes ...change) *Plan {
@@ -95,6 +95,32 @@ func names(containers []corev1.Container) []string {
 	return each(containers, func(c corev1.Container) string { return c.Name })
 }
 
+func TestTheHelperStartsFirst(t *testing.T) {
+	const patched = "[[kubernetes.pod_spec]]\n"
+	for name, c := range map[string]struct {
+		config, kubectl string
+		want            []string
+	}{
+		"by default":         {"", "build", []string{"helper", "build", "svc-0"}},
+		"unless told not to": {"kubernetes.build_container_first = true", "", []string{"build", "helper", "svc-0"}},
+		"the operator picks kubectl's container": {
+			`kubernetes.pod_annotations = {"kubectl.kubernetes.io/default-container" = "svc-0"}`, "svc-0", []string{"helper", "build", "svc-0"},
+		},
+		"after a sidecar that must be first": {
+			patched + `patch_type = "json"` + "\n" + `patch = "[{op: add, path: /containers/0, value: {name: proxy, image: proxy}}]"`,
+			"build", []string{"proxy", "helper", "build", "svc-0"},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			job := testJob(t, c.config, beside(spec.Image{Name: "db"}), public("FF_USE_ADVANCED_POD_SPEC_CONFIGURATION=true"))
+			plan, err := ForJob(job, Options{Suffix: testSuffix})
+			require.NoError(t, err)
+			assert.Equal(t, c.want, names(plan.Pod.Spec.Containers))
+			assert.Equal(t, c.kubectl, plan.Pod.Annotations[defaultContainerAnnotation])
+		})
+	}
+}
+
 func TestWholePlans(t *testing.T) {
 	for name, changes := range map[string][]change{
 		"smallest": nil,
@@ -115,8 +141,8 @@ func TestWholePlans(t *testing.T) {
 			require.NoError(t, err)
 
 			containers := plan.Pod.Spec.Containers
-			assert.Equal(t, buildCommand(plan), containers[0].Command)
-			assert.Equal(t, each(plan.Layout.HelperCommand(4<<20), literal), containers[1].Command)
+			assert.Equal(t, buildCommand(plan), containers[1].Command)
+			assert.Equal(t, each(plan.Layout.HelperCommand(4<<20), literal), containers[0].Command)
 			containers[0].Command, containers[1].Command = nil, nil
 			for i := range containers {
 				containers[i].Env = slices.DeleteFunc(containers[i].Env, func(v corev1.EnvVar) bool {
@@ -188,7 +214,7 @@ volumes.pvc = [{name = "cache-$CI_PROJECT_ID", mount_path = "/cache"}]`)
 	require.NoError(t, err)
 
 	assert.Equal(t, pod, again)
-	assert.Equal(t, []string{"build", "helper", "svc-0"}, names(pod.Spec.Containers))
+	assert.Equal(t, []string{"helper", "build", "svc-0"}, names(pod.Spec.Containers))
 	assert.Equal(t, "cache-1", pod.Spec.Volumes[0].PersistentVolumeClaim.ClaimName)
 	assert.Empty(t, runner.Kubernetes.Image)
 }

@@ -33,7 +33,8 @@ const (
 // Startup is where a pod's start-up time went.
 type Startup struct {
 	// Kind is "warm" or "cold".
-	Kind                        string
+	Kind string
+	// Attaching lies within Pulling if the helper was attached to while other containers were starting.
 	Waiting, Pulling, Attaching time.Duration
 }
 
@@ -98,13 +99,25 @@ func (p *progress) once(subject string, report func()) {
 	}
 }
 
+// attachOrder says whether attaching was the last thing that the pod's start waited for.
+type attachOrder int
+
+const (
+	attachedLast attachOrder = iota
+	attachedMeanwhile
+)
+
 // finish says in one line where the time went, and reports whether all of that was under this manager.
-func (p *progress) finish(node string) (s Startup, whole bool) {
+func (p *progress) finish(node string, order attachOrder) (s Startup, whole bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	s = Startup{Kind: p.kind, Waiting: p.placed.Sub(p.began), Pulling: time.Since(p.placed) - p.attaching, Attaching: p.attaching}
-	p.log.Infof("Pod ready on node %s after %.1fs, a %s start: %.1fs waiting for room, %.1fs pulling images and starting containers, %.1fs attaching",
-		node, time.Since(p.began).Seconds(), s.Kind, s.Waiting.Seconds(), s.Pulling.Seconds(), s.Attaching.Seconds())
+	s = Startup{Kind: p.kind, Waiting: p.placed.Sub(p.began), Pulling: time.Since(p.placed), Attaching: p.attaching}
+	when := " meanwhile"
+	if order == attachedLast {
+		s.Pulling, when = s.Pulling-s.Attaching, ""
+	}
+	p.log.Infof("Pod ready on node %s after %.1fs, a %s start: %.1fs waiting for room, %.1fs pulling images and starting containers, %.1fs attaching%s",
+		node, time.Since(p.began).Seconds(), s.Kind, s.Waiting.Seconds(), s.Pulling.Seconds(), s.Attaching.Seconds(), when)
 	return s, !p.inherited
 }
 

@@ -63,7 +63,7 @@ func (p *Pod) Attach(ctx context.Context) error {
 			return err
 		}
 		if p.isReady() {
-			p.announce(ctx)
+			p.announce(ctx, attachedLast)
 		} else {
 			p.tasks.Go(func() { _ = p.whileAlive(p.alive, p.announceWhenReady) })
 		}
@@ -75,7 +75,7 @@ func (p *Pod) announceWhenReady(ctx context.Context) error {
 	for buildReady := p.stream.link.Ready(); ; {
 		_, changed := p.monitor.tracker.current()
 		if p.isReady() {
-			p.announce(ctx)
+			p.announce(ctx, attachedMeanwhile)
 			return nil
 		}
 		select {
@@ -197,14 +197,14 @@ func (p *Pod) checkNode(ctx context.Context) error {
 
 // announce says that the pod is ready. It then copies into the job's log what an honoured entrypoint prints,
 // and what services print if the job asks for that.
-func (p *Pod) announce(ctx context.Context) {
+func (p *Pod) announce(ctx context.Context, order attachOrder) {
 	opts, pod := p.api.opts, p.monitor.tracker.pod()
 	defer close(p.ready)
 	p.readyAt = time.Now()
 	if opts.PrintEvents {
 		p.progress.printEvents(p.api.events(ctx, pod), "")
 	}
-	startup, whole := p.progress.finish(pod.Spec.NodeName)
+	startup, whole := p.progress.finish(pod.Spec.NodeName, order)
 	if whole {
 		opts.Observer.Started(startup)
 	}

@@ -21,8 +21,9 @@ const (
 	// denialPatience outlasts the refusals of an API server that has just started.
 	denialPatience = 15 * time.Second
 	// maxUnreachable is how long a job waits for a pod that the API server shows but cannot exec into.
-	maxUnreachable     = 5 * time.Minute
-	maxEarlyAttachWait = 10 * time.Second
+	maxUnreachable = 5 * time.Minute
+	// The waits between the tries at attaching that follow earlyAttachWaits.
+	firstLaterAttach, maxEarlyAttachWait = 500 * time.Millisecond, 4 * time.Second
 	// quietOutage is how long a broken stream goes unmentioned.
 	quietOutage = 3 * time.Second
 )
@@ -58,9 +59,10 @@ func (s *stream) attach(ctx context.Context) error {
 		// Only the kubelet knows when a hook is done, and an entrypoint's log cannot be read before its report.
 		canRun, early = isUp, nil
 	}
-	// The kubelet reports nothing until it has pulled the services' images too, so for those we keep trying.
-	keepTrying := len(early) > 0 && len(s.tracker.pod().Spec.Containers) > 2
-	for later := backoff.New(time.Second, maxEarlyAttachWait); ; {
+	// The kubelet reports nothing until it has pulled the images of all later containers too, so we keep trying.
+	containers := s.tracker.pod().Spec.Containers
+	keepTrying := len(early) > 0 && containers[len(containers)-1].Name != driver.Helper
+	for later := backoff.New(firstLaterAttach, maxEarlyAttachWait); ; {
 		var tryEarly <-chan time.Time
 		switch {
 		case len(early) > 0:

@@ -44,6 +44,7 @@ Pod:
       job.runner.gitlab.com/sha: abc
       job.runner.gitlab.com/timeout: 1h0m0s
       job.runner.gitlab.com/url: https://gitlab.example.com/group/project/-/jobs/7
+      kubectl.kubernetes.io/default-container: build
       project.runner.gitlab.com/id: "42"
     labels:
       job.runner.gitlab.com/pod: runner-short-tok-project-42-concurrent-3
@@ -106,6 +107,66 @@ Pod:
           weight: 7
     automountServiceAccountToken: false
     containers:
+    - image: registry.gitlab.com/gitlab-org/gitlab-runner/gitlab-runner-helper:ubuntu-arm64-v19.3.0
+      imagePullPolicy: Always
+      lifecycle:
+        postStart:
+          exec:
+            command:
+            - touch
+            - /tmp/up
+        preStop:
+          httpGet:
+            host: localhost
+            httpHeaders:
+            - name: A
+              value: b
+            path: /stop
+            port: 80
+            scheme: HTTP
+      name: helper
+      resources:
+        limits:
+          memory: 256Mi
+        requests:
+          cpu: 100m
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop:
+          - CHOWN
+          - NET_RAW
+        privileged: false
+        runAsUser: 1002
+        seccompProfile:
+          localhostProfile: helper.json
+          type: Localhost
+      volumeMounts:
+      - mountPath: /var/tmp/scripts-42-7
+        name: scripts
+      - mountPath: /tmp/logs-42-7
+        name: logs
+      - mountPath: /opt/tools
+        mountPropagation: HostToContainer
+        name: tools
+        readOnly: true
+      - mountPath: /ca
+        name: ca-example-com
+      - mountPath: /cache
+        name: cache-42
+        subPath: group/project
+      - mountPath: /shared
+        name: cache-42
+        readOnly: true
+      - mountPath: /scripts
+        name: scripts-2
+      - mountPath: /work/
+        name: repo
+      - mountPath: /vault
+        name: vault
+        readOnly: true
+      - mountPath: /data
+        name: data
     - env:
       - name: FROM_CONFIG
         value: "yes"
@@ -162,66 +223,6 @@ Pod:
       volumeMounts:
       - mountPath: /var/tmp/scripts-42-7
         name: scripts
-      - mountPath: /opt/tools
-        mountPropagation: HostToContainer
-        name: tools
-        readOnly: true
-      - mountPath: /ca
-        name: ca-example-com
-      - mountPath: /cache
-        name: cache-42
-        subPath: group/project
-      - mountPath: /shared
-        name: cache-42
-        readOnly: true
-      - mountPath: /scripts
-        name: scripts-2
-      - mountPath: /work/
-        name: repo
-      - mountPath: /vault
-        name: vault
-        readOnly: true
-      - mountPath: /data
-        name: data
-    - image: registry.gitlab.com/gitlab-org/gitlab-runner/gitlab-runner-helper:ubuntu-arm64-v19.3.0
-      imagePullPolicy: Always
-      lifecycle:
-        postStart:
-          exec:
-            command:
-            - touch
-            - /tmp/up
-        preStop:
-          httpGet:
-            host: localhost
-            httpHeaders:
-            - name: A
-              value: b
-            path: /stop
-            port: 80
-            scheme: HTTP
-      name: helper
-      resources:
-        limits:
-          memory: 256Mi
-        requests:
-          cpu: 100m
-      securityContext:
-        allowPrivilegeEscalation: false
-        capabilities:
-          drop:
-          - CHOWN
-          - NET_RAW
-        privileged: false
-        runAsUser: 1002
-        seccompProfile:
-          localhostProfile: helper.json
-          type: Localhost
-      volumeMounts:
-      - mountPath: /var/tmp/scripts-42-7
-        name: scripts
-      - mountPath: /tmp/logs-42-7
-        name: logs
       - mountPath: /opt/tools
         mountPropagation: HostToContainer
         name: tools

@@ -20,6 +20,7 @@ Pod:
       job.runner.gitlab.com/sha: abc
       job.runner.gitlab.com/timeout: 1h0m0s
       job.runner.gitlab.com/url: https://gitlab.example.com/group/project/-/jobs/7
+      kubectl.kubernetes.io/default-container: build
       project.runner.gitlab.com/id: "42"
     labels:
       job.runner.gitlab.com/pod: runner-short-tok-project-42-concurrent-3
@@ -38,6 +39,20 @@ Pod:
   spec:
     activeDeadlineSeconds: 4200
     containers:
+    - image: registry.gitlab.com/gitlab-org/gitlab-runner/gitlab-runner-helper:x86_64-v19.3.0
+      name: helper
+      resources: {}
+      securityContext:
+        capabilities:
+          drop:
+          - NET_RAW
+      volumeMounts:
+      - mountPath: /scripts-42-7
+        name: scripts
+      - mountPath: /logs-42-7
+        name: logs
+      - mountPath: /builds
+        name: repo
     - env:
       - name: CI_PROJECT_DIR
         value: /builds/group/project
@@ -54,20 +69,6 @@ Pod:
       volumeMounts:
       - mountPath: /scripts-42-7
         name: scripts
-      - mountPath: /builds
-        name: repo
-    - image: registry.gitlab.com/gitlab-org/gitlab-runner/gitlab-runner-helper:x86_64-v19.3.0
-      name: helper
-      resources: {}
-      securityContext:
-        capabilities:
-          drop:
-          - NET_RAW
-      volumeMounts:
-      - mountPath: /scripts-42-7
-        name: scripts
-      - mountPath: /logs-42-7
-        name: logs
       - mountPath: /builds
         name: repo
     dnsPolicy: ClusterFirst
