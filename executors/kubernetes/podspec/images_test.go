@@ -118,6 +118,6 @@ func TestAPullAttemptMovesOneContainerOn(t *testing.T) {
 	plan, err := ForJob(job, Options{Suffix: testSuffix, PullAttempt: map[string]int{"build": 1}})
 	require.NoError(t, err)
 
-	assert.Equal(t, corev1.PullIfNotPresent, plan.Pod.Spec.Containers[0].ImagePullPolicy)
-	assert.Equal(t, corev1.PullAlways, plan.Pod.Spec.Containers[1].ImagePullPolicy)
+	assert.Equal(t, corev1.PullIfNotPresent, plan.Pod.Spec.Containers[1].ImagePullPolicy)
+	assert.Equal(t, corev1.PullAlways, plan.Pod.Spec.Containers[0].ImagePullPolicy)
 }
