@@ -108,13 +108,26 @@ func (f tlsFile) read(log logrus.FieldLogger) (string, *TLSFault) {
 	return "", &TLSFault{f.key, err}
 }
 
-func (f tlsFiles) load(log logrus.FieldLogger) (tlsMaterial, error) {
-	var material tlsMaterial
-	fault := cmp.Or(f.loadRoots(&material, log), f.loadPair(&material, log))
-	if fault != nil {
-		return tlsMaterial{}, fault
+// load reads the roots and the client's pair. One that has a fault stays as it is in last.
+func (f tlsFiles) load(last tlsMaterial, log logrus.FieldLogger) (material tlsMaterial, faults []*TLSFault) {
+	rootsFault, pairFault := f.loadRoots(&material, log), f.loadPair(&material, log)
+	if rootsFault != nil {
+		material.roots, material.pem.CAChain = last.roots, last.pem.CAChain
+		faults = append(faults, rootsFault)
 	}
-	return material, nil
+	if pairFault != nil {
+		material.certificates, material.pem.Cert, material.pem.Key = last.certificates, last.pem.Cert, last.pem.Key
+		faults = append(faults, pairFault)
+	}
+	return material, faults
+}
+
+// isConfigured reports whether a key names a file that has the fault. Otherwise it was found in the certs folder.
+func (f tlsFiles) isConfigured(fault *TLSFault) bool {
+	if fault.Key == f.ca.key {
+		return f.ca.configured
+	}
+	return f.cert.configured || f.key.configured
 }
 
 func (f tlsFiles) loadRoots(into *tlsMaterial, log logrus.FieldLogger) *TLSFault {

@@ -71,6 +71,40 @@ func TestTLSFilesAreFoundReloadedAndGivenToJobs(t *testing.T) {
 	assert.Contains(t, logged.LastEntry().Message, "Keeping the TLS files")
 }
 
+func TestABadFileInTheCertsFolderIsPassedOver(t *testing.T) {
+	for name, tc := range map[string]struct {
+		files []string
+		says  string
+	}{
+		"a CA file that is not PEM":     {[]string{".crt"}, "holds no PEM certificate"},
+		"a pair that is not PEM":        {[]string{".auth.crt", ".auth.key"}, "are not a pair"},
+		"a certificate without its key": {[]string{".auth.crt"}, "are not a pair"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			url, cert, key := tlsGitLab(t)
+			dir := t.TempDir()
+			for _, suffix := range tc.files {
+				write(t, dir, "127.0.0.1"+suffix, "not PEM")
+			}
+			logger, logged := test.NewNullLogger()
+			client, err := New(&common.RunnerConfig{URL: url, Token: runnerToken}, systemID, Options{CertsDir: dir, Log: logger})
+			require.NoError(t, err)
+			assert.ErrorContains(t, logged.LastEntry().Data["error"].(error), tc.says)
+			_, err = client.RequestJob(t.Context(), "")
+			require.ErrorContains(t, err, "unknown authority")
+
+			write(t, dir, "127.0.0.1.crt", cert)
+			_, material := client.transport.current()
+			assert.Equal(t, spec.TLS{CAChain: cert}, material.pem, "a bad pair must not hold back the roots")
+
+			write(t, dir, "127.0.0.1.auth.crt", cert)
+			write(t, dir, "127.0.0.1.auth.key", key)
+			_, err = client.RequestJob(t.Context(), "")
+			require.NoError(t, err)
+		})
+	}
+}
+
 func TestBadTLSFiles(t *testing.T) {
 	dir := t.TempDir()
 	junk := write(t, dir, "junk", "not PEM")

@@ -31,10 +31,14 @@ type transport struct {
 
 func newTransport(files tlsFiles, opts Options) (*transport, error) {
 	t := &transport{files: files, maxAge: opts.ConnectionMaxAge, clock: opts.Clock, log: opts.Log, stamp: files.stamp()}
-	var err error
-	if t.material, err = files.load(t.log); err != nil {
-		return nil, err
+	material, faults := files.load(tlsMaterial{}, t.log)
+	for _, fault := range faults {
+		if files.isConfigured(fault) {
+			return nil, fault
+		}
+		t.log.WithError(fault.Err).Warn("Going on without a TLS file in the certs folder until it is fixed")
 	}
+	t.material = material
 	t.renew()
 	return t, nil
 }
@@ -54,21 +58,21 @@ func (t *transport) current() (*http.Transport, tlsMaterial) {
 	return t.pool, t.material
 }
 
-// reload reports whether it took up changed TLS files.
+// reload reads the TLS files if they have changed, and reports whether they now hold something else.
 func (t *transport) reload() bool {
 	stamp := t.files.stamp()
 	if stamp == t.stamp {
 		return false
 	}
 	t.stamp = stamp
-	material, err := t.files.load(t.log)
-	if err != nil {
+	material, faults := t.files.load(t.material, t.log)
+	for _, fault := range faults {
 		// A certificate and its key are not replaced in the same instant.
-		t.log.WithError(err).Warn("Keeping the TLS files that were last read")
-		return false
+		t.log.WithError(fault).Warn("Keeping the TLS files that were last read")
 	}
+	changed := material.pem != t.material.pem
 	t.material = material
-	return true
+	return changed
 }
 
 func (t *transport) renew() {
