@@ -56,6 +56,7 @@ func Read(job *spec.Job, managerConfig []byte) (sources Sources, warnings []stri
 				"credsStore and credHelpers take a name such as ecr-login, for docker-credential-ecr-login on the runner's PATH", source.name)
 		}
 		c.fromJob = source.name == Variable
+		warnings = append(warnings, c.foreignRegistryWarnings()...)
 		sources.configs = append(sources.configs, c)
 	}
 	payload := config{Auths: map[string]Login{}}

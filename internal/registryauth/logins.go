@@ -56,9 +56,11 @@ func (c config) requests(images []string) map[string]Request {
 		}
 		host := strings.ToLower(reference.Domain(name))
 		registry, request := host, Request{Helper: c.CredsStore, Address: stored[host]}
+		namedByOperator := false
 		for prefix := host + "/" + reference.Path(name); prefix != "."; prefix = path.Dir(prefix) {
 			if address, ok := withHelper[prefix]; ok {
 				registry, request = prefix, Request{Helper: c.CredHelpers[address], Address: address}
+				namedByOperator = !c.fromJob
 				break
 			}
 		}
@@ -67,7 +69,7 @@ func (c config) requests(images []string) map[string]Request {
 		if c.fromJob || request.Address == "" {
 			request.Address = addressOf(host)
 		}
-		if request.Helper != "" {
+		if request.Helper != "" && (namedByOperator || isMadeFor(request.Helper, host)) {
 			requests[registry] = request
 		}
 	}

@@ -90,6 +90,39 @@ func TestHelpers(t *testing.T) {
 	}
 }
 
+func TestACloudsHelperIsAskedOnlyAboutThatCloud(t *testing.T) {
+	images := []string{
+		"gcr.io/p/app", "europe-docker.pkg.dev:443/p/app", "team.azurecr.io/app",
+		"mirror.example/app", "notgcr.io/app", "team.azurecr.io.example/app", "postgres",
+	}
+	google := []string{"europe-docker.pkg.dev:443", "gcr.io"}
+	for name, tc := range map[string]struct {
+		variable, manager string
+		asked             []string
+		warnings          int
+	}{
+		"a job's store":               {variable: `{"credsStore": "gcr"}`, asked: google},
+		"the manager's store":         {manager: `{"credsStore": "gcr"}`, asked: google},
+		"a host that only looks like": {variable: `{"credsStore": "acr-env"}`, asked: []string{"team.azurecr.io"}},
+		"a job names another host": {
+			variable: `{"credHelpers": {"mirror.example": "gcr", "https://gcr.io": "gcr"}}`, asked: []string{"gcr.io"}, warnings: 1,
+		},
+		"the operator names another host": {manager: `{"credHelpers": {"mirror.example": "gcr"}}`, asked: []string{"mirror.example"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			sources, warnings, err := Read(jobWith(tc.variable), []byte(tc.manager))
+			require.NoError(t, err)
+			assert.Len(t, warnings, tc.warnings)
+			var asked []string
+			sources.Logins(images, func(r Request) Login {
+				asked = append(asked, r.Address)
+				return Login{}
+			})
+			assert.Equal(t, tc.asked, asked)
+		})
+	}
+}
+
 func TestAHelpersNameHoldsNoPath(t *testing.T) {
 	for name, tc := range map[string]struct{ variable, manager, says string }{
 		"a store":             {variable: `{"credsStore": "../bin/tool"}`, says: Variable},

@@ -61,7 +61,21 @@ func (c *vaultClient) Authenticate(method vault.AuthMethod) error {
 
 func (c *vaultClient) Write(path string, data map[string]any) (vault.Result, error) {
 	secret, err := c.api.Logical().WriteWithContext(c.ctx, path, data)
+	if isCertificateLogin(secret) {
+		return nil, fmt.Errorf("%s logs in with the manager's client certificate, not with the job's ID token; see VAULT_AUTH_PATH", path)
+	}
 	return vaultResult{secret}, vaultError(err)
+}
+
+// isCertificateLogin recognizes the answer of Vault's cert auth method. The job chooses the login's path, and
+// that method ignores the ID token and goes by the connection's certificate, which is the manager's.
+func isCertificateLogin(answer *api.Secret) bool {
+	if answer == nil || answer.Auth == nil {
+		return false
+	}
+	_, hasName := answer.Auth.Metadata["cert_name"]
+	_, hasAuthority := answer.Auth.Metadata["authority_key_id"]
+	return hasName && hasAuthority
 }
 
 func (c *vaultClient) Read(path string) (vault.Result, error) {
