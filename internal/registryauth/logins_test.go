@@ -94,6 +94,7 @@ func TestACloudsHelperIsAskedOnlyAboutThatCloud(t *testing.T) {
 	images := []string{
 		"gcr.io/p/app", "europe-docker.pkg.dev:443/p/app", "team.azurecr.io/app",
 		"mirror.example/app", "notgcr.io/app", "team.azurecr.io.example/app", "postgres",
+		"123456789012.dkr.ecr.eu-west-1.amazonaws.com/app", "123456789012.dkr.ecr.eu-west-1.amazonaws.com.example/app",
 	}
 	google := []string{"europe-docker.pkg.dev:443", "gcr.io"}
 	for name, tc := range map[string]struct {
@@ -104,6 +105,9 @@ func TestACloudsHelperIsAskedOnlyAboutThatCloud(t *testing.T) {
 		"a job's store":               {variable: `{"credsStore": "gcr"}`, asked: google},
 		"the manager's store":         {manager: `{"credsStore": "gcr"}`, asked: google},
 		"a host that only looks like": {variable: `{"credsStore": "acr-env"}`, asked: []string{"team.azurecr.io"}},
+		"a host that only begins like": {
+			variable: `{"credsStore": "ecr-login"}`, asked: []string{"123456789012.dkr.ecr.eu-west-1.amazonaws.com"},
+		},
 		"a job names another host": {
 			variable: `{"credHelpers": {"mirror.example": "gcr", "https://gcr.io": "gcr"}}`, asked: []string{"gcr.io"}, warnings: 1,
 		},
