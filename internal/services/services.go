@@ -31,6 +31,8 @@ type Check struct {
 	AnyOf     []int
 	// Required says that the job has asked for the check, and fails without it. Any other is a guess.
 	Required bool
+	// AllAddresses says that a server which listens on 127.0.0.1 alone does not count.
+	AllAddresses bool
 }
 
 // server is a well-known image. variable, if it has one, changes its port.
@@ -70,14 +72,14 @@ var portOption = regexp.MustCompile(`(?:^|\s)(?:--port[= ]|-p ?|port=)(\d+)(?:\s
 // if its port cannot be known.
 func Checks(s Service) []Check {
 	if s.HealthPort != 0 {
-		return []Check{{s.Container, []int{s.HealthPort}, true}}
+		return []Check{{Container: s.Container, AnyOf: []int{s.HealthPort}, Required: true}}
 	}
 	var checks []Check
 	for _, port := range s.Declared {
 		checks = append(checks, Check{Container: s.Container, AnyOf: []int{port}})
 	}
 	if ports := guess(s); len(checks) == 0 && len(ports) > 0 {
-		checks = append(checks, Check{Container: s.Container, AnyOf: ports})
+		checks = append(checks, Check{Container: s.Container, AnyOf: ports, AllAddresses: setsUpOnLocalhost(s)})
 	}
 	return checks
 }
@@ -105,6 +107,17 @@ func guess(s Service) []int {
 		return ports
 	}
 	return known.ports
+}
+
+// setsUpOnLocalhost reports whether an image creates its users and databases through a first server on 127.0.0.1,
+// which it stops before it starts the real one. A command that names that address may mean the real one too.
+func setsUpOnLocalhost(s Service) bool {
+	name, _ := nameAndTag(s.Image)
+	command := strings.Join(s.Command, " ")
+	if strings.Contains(command, "127.0.0.1") || strings.Contains(command, "localhost") {
+		return false
+	}
+	return name == "mongo" || name == "clickhouse-server" || strings.HasPrefix(path.Base(path.Dir(s.Image)), "bitnami")
 }
 
 func nameAndTag(image string) (name, tag string) {

@@ -18,7 +18,12 @@ func WaitForPorts(checks []services.Check) string {
 		var ports, tries []string
 		for _, port := range check.AnyOf {
 			ports = append(ports, strconv.Itoa(port))
-			tries = append(tries, "true 2>/dev/null <>/dev/tcp/localhost/"+strconv.Itoa(port))
+			try := "true 2>/dev/null <>/dev/tcp/localhost/" + strconv.Itoa(port)
+			if check.AllAddresses {
+				// The second address alone would not do, since a mesh's proxy may answer there.
+				try += " <>/dev/tcp/127.0.0.2/" + strconv.Itoa(port)
+			}
+			tries = append(tries, try)
 		}
 		s.println("Waiting for service " + strconv.Quote(check.Container) + " to listen on port " + strings.Join(ports, " or ") + "...")
 		s.code("until " + strings.Join(tries, " || ") + "; do sleep 0.1; done")

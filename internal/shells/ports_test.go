@@ -41,3 +41,18 @@ func TestWaitForPorts(t *testing.T) {
 	require.NoError(t, connection.Close())
 	require.NoError(t, bash.Wait())
 }
+
+func TestAServerOnLocalhostAloneDoesNotPassACheckOfAllAddresses(t *testing.T) {
+	first, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer first.Close()
+	port := first.Addr().(*net.TCPAddr).Port
+	// The wait ends with status 9 where it would try again.
+	script := "sleep() { exit 9; }\n" + WaitForPorts([]services.Check{{Container: "db", AnyOf: []int{port}, AllAddresses: true}})
+	require.EqualError(t, exec.CommandContext(t.Context(), "bash", "-c", script).Run(), "exit status 9")
+
+	second, err := net.Listen("tcp", "127.0.0.2:"+strconv.Itoa(port))
+	require.NoError(t, err)
+	defer second.Close()
+	require.NoError(t, exec.CommandContext(t.Context(), "bash", "-c", script).Run())
+}
