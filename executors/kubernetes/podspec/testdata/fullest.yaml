@@ -19,7 +19,8 @@ Budget:
     disruptionsAllowed: 0
     expectedPods: 0
 Checks:
-- AnyOf:
+- AllAddresses: false
+  AnyOf:
   - 5432
   Container: svc-0
   Required: true
