@@ -32,7 +32,8 @@ func TestWaitForPorts(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, bash.Start())
 	lines := bufio.NewScanner(output)
-	require.True(t, lines.Scan() && lines.Scan(), "one open port does not pass the first check")
+	require.True(t, lines.Scan())
+	require.True(t, lines.Scan(), "one open port does not pass the first check")
 	assert.Equal(t, `Waiting for service "db" to listen on port `+strconv.Itoa(late)+"...", lines.Text())
 
 	listener, _ = listen(late)
