@@ -18,6 +18,9 @@ type KubernetesAutoscalerConfig struct {
 	PausePodLabels      map[string]string `toml:"pause_pod_labels" env:"-" check:"labels" help:"Labels of pause pods; pod_labels are not inherited."`
 	PausePodAnnotations map[string]string `toml:"pause_pod_annotations" env:"-" check:"annotations" help:"Annotations of pause pods; pod_annotations are not inherited."`
 
+	PrepullImages []string `toml:"prepull_images" check:"image" help:"Images that each node with a pause pod pulls ahead of jobs, beside the helper's."`
+	PrepullRecent int      `toml:"prepull_recent" help:"How many of the images that recent jobs have used most are pulled too."`
+
 	Policy []AutoscalerPolicyConfig `toml:"policy" flag:"-"`
 }
 

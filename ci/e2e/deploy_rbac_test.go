@@ -70,6 +70,9 @@ func TestOurChartGrantsOnlyWhatTheConfigUses(t *testing.T) {
 			more:       append([]string{"/ create priorityclasses", "/ get priorityclasses"}, deployments...),
 		},
 		"a pool of its own class": {kubernetes: "autoscaler = {pause_pod_priority_class_name = 'low', policy = [{}]}", more: deployments},
+		"a pool that pulls images": {
+			kubernetes: "autoscaler = {prepull_recent = 1, pause_pod_priority_class_name = 'low', policy = [{}]}", more: deployments,
+		},
 		// The jobs' records stay in the runner's namespace, and only there are Secrets listed.
 		"a namespace for each job": {
 			kubernetes: "namespace_per_job = true",

@@ -67,8 +67,17 @@ func startPrivateRegistry(t *testing.T, w *harness.World) *privateRegistry {
 // push stores an image that no node has, with its name in /origin.
 func (r *privateRegistry) push(t *testing.T, w *harness.World, repository string) string {
 	t.Helper()
-	text := r.address + "/" + w.Namespace + "/" + repository + ":1"
-	image, err := images.Build(w.Ctx, images.Spec{Files: map[string]string{"/origin": text + "\n"}, Cmd: []string{"sh"}})
+	return r.pushSpec(t, w, repository, images.Spec{Files: map[string]string{"/origin": r.name(w, repository) + "\n"}, Cmd: []string{"sh"}})
+}
+
+func (r *privateRegistry) name(w *harness.World, repository string) string {
+	return r.address + "/" + w.Namespace + "/" + repository + ":1"
+}
+
+func (r *privateRegistry) pushSpec(t *testing.T, w *harness.World, repository string, spec images.Spec) string {
+	t.Helper()
+	text := r.name(w, repository)
+	image, err := images.Build(w.Ctx, spec)
 	require.NoError(t, err)
 	reference, err := name.ParseReference(text, name.Insecure)
 	require.NoError(t, err)

@@ -42,7 +42,7 @@ func TestKarpenter(t *testing.T) {
 	t.Run("a protected job keeps its node until it ends", func(t *testing.T) {
 		t.Parallel()
 		w := harness.New(t)
-		runner, config := startPool(t, w, fmt.Sprintf("running_pod_annotations = {%q = \"true\"}\n", doNotDisrupt))
+		runner, config := startPool(t, w, fmt.Sprintf("running_pod_annotations = {%q = \"true\"}\n", doNotDisrupt), "")
 		job, pod := startJob(t, w)
 		w.AwaitPausePods(3)
 		assert.Len(t, nodes(t, w), 2, "the preempted pause pod's replacement brings a node")
@@ -64,12 +64,36 @@ func TestKarpenter(t *testing.T) {
 	t.Run("without the annotation the same job loses its node", func(t *testing.T) {
 		t.Parallel()
 		w := harness.New(t)
-		runner, config := startPool(t, w, "")
+		runner, config := startPool(t, w, "", "")
 		_, pod := startJob(t, w)
 
 		runner.Configure(config(0))
 		w.Until("the job's node is consolidated", func() bool { return disrupted(nodes(t, w), pod.Spec.NodeName) })
 	})
+
+	// kwok reports no image for a pod, so a pull here never ends. That is the worst case for a node.
+	t.Run("a pull follows the pool and pins no node", func(t *testing.T) {
+		t.Parallel()
+		w := harness.New(t)
+		runner, _ := startPool(t, w, "", "prepull_recent = 1")
+		first := nodes(t, w)[0].Name
+		w.Until("the pool's node pulls", func() bool { return slices.Equal(pullingNodes(w), []string{first}) })
+		assert.Len(t, nodes(t, w), 1, "a pull pod brings no node")
+
+		w.Kubectl("patch", "nodepool", w.Namespace, "--type=merge", "--patch", `{"spec": {"template": {"metadata": {"labels": {"drift": "1"}}}}}`)
+		w.Until("the node has been replaced, and the new one pulls", func() bool {
+			now := nodes(t, w)
+			return len(now) == 1 && now[0].Name != first && slices.Equal(pullingNodes(w), []string{now[0].Name})
+		})
+
+		runner.Kill()
+		w.Kubectl("delete", "deployment", "--selector", harness.PauseLabel)
+		w.Until("no pod and no node is left", func() bool { return len(w.Pods()) == 0 && len(nodes(t, w)) == 0 })
+	})
+}
+
+func pullingNodes(w *harness.World) []string {
+	return strings.Fields(w.Kubectl("get", "pods", "--selector", "runner.gitlab.com/prepull", "--output=jsonpath={.items[*].spec.nodeName}"))
 }
 
 func install(t *testing.T, w *harness.World) {
@@ -93,7 +117,7 @@ func install(t *testing.T, w *harness.World) {
 
 // startPool starts a runner with a NodePool of its own, and shows that its pending pause pods bring
 // a node. Three of them fill it, so that one job alone leaves it worth consolidating.
-func startPool(t *testing.T, w *harness.World, settings string) (*harness.Runner, func(size int) harness.Config) {
+func startPool(t *testing.T, w *harness.World, settings, poolSettings string) (*harness.Runner, func(size int) harness.Config) {
 	w.Patience = 4 * time.Minute
 	w.Apply(`
 apiVersion: karpenter.sh/v1
@@ -114,8 +138,10 @@ spec:
 cpu_request = "1"
 host = %q
 node_selector = {"karpenter.sh/nodepool" = %q}
+[runners.kubernetes.autoscaler]
+%s
 [[runners.kubernetes.autoscaler.policy]]
-idle_count = %d`, host, w.Namespace, size)}
+idle_count = %d`, host, w.Namespace, poolSettings, size)}
 	}
 	require.Empty(t, nodes(t, w))
 	runner := w.Start(config(3))

@@ -62,6 +62,12 @@
 - feature: autoscaler, with the default priority class
   scope: cluster
   rule: {apiGroups: ["scheduling.k8s.io"], resources: [priorityclasses], verbs: [create, get]}
+- feature: prepull_images or prepull_recent
+  scope: namespace
+  rule: {apiGroups: [""], resources: [pods], verbs: [create, list, delete]}
+- feature: prepull_images or prepull_recent
+  scope: namespace
+  rule: {apiGroups: [""], resources: [pods], verbs: [watch]}
 - feature: running_manager_annotations
   scope: manager
   rule: {apiGroups: [""], resources: [pods], verbs: [get, patch]}

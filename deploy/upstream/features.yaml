@@ -25,6 +25,10 @@ runners:
         [runners.kubernetes.running_manager_annotations]
           "karpenter.sh/do-not-disrupt" = "true"
 
+        [runners.kubernetes.autoscaler]
+          # The pool's nodes pull the helper's image, and the five that jobs use most. prepull_images names more.
+          prepull_recent = 5
+
         [[runners.kubernetes.autoscaler.policy]]
           idle_count = 2
 

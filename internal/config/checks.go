@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/bmatcuk/doublestar/v4"
+	"github.com/distribution/reference"
 	"github.com/sirupsen/logrus"
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -25,6 +26,7 @@ var textChecks = map[string]func(string) error{
 	"period":    func(text string) error { _, err := period.Parse([]string{text}, ""); return err },
 	"timezone":  func(text string) error { _, err := period.Parse(nil, text); return err },
 	"glob":      checkGlob,
+	"image":     checkImage,
 	"ip":        checkIP,
 	"address":   checkAddress,
 	"namespace": checkNamespace,
@@ -96,6 +98,17 @@ func checkGlob(text string) error {
 		return fmt.Errorf("%q is not a valid pattern; look for an unclosed [ or {", text)
 	}
 	return nil
+}
+
+func checkImage(text string) error {
+	_, err := reference.ParseNormalizedNamed(text)
+	switch {
+	case err == nil:
+		return nil
+	case strings.Contains(text, "$"):
+		return fmt.Errorf("%q is not an image's name, and variables are not expanded here; write a fixed name", text)
+	}
+	return fmt.Errorf(`%q is not an image's name such as "golang:1.26": %w`, text, err)
 }
 
 func checkIP(text string) error {

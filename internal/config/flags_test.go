@@ -67,6 +67,7 @@ func TestFlagsAndVariables(t *testing.T) {
 		"--kubernetes-build_container_security_context-seccomp_profile-type", "RuntimeDefault",
 		"--kubernetes-host_aliases", `[{"ip": "10.0.0.1", "hostnames": ["db"]}]`,
 		"--kubernetes-pause-pod-labels", "team:ci", "--kubernetes-pause-pod-annotations", "link:https://example.com",
+		"--kubernetes-prepull-images", "golang:1.26", "--kubernetes-prepull-images", "postgres:17", "--kubernetes-prepull-recent", "5",
 		"--kubernetes-running-pod-annotations", "karpenter.sh/do-not-disrupt:true",
 	)
 	require.NoError(t, err)
@@ -90,6 +91,8 @@ func TestFlagsAndVariables(t *testing.T) {
 			Autoscaler: &common.KubernetesAutoscalerConfig{
 				PausePodLabels:      map[string]string{"team": "ci"},
 				PausePodAnnotations: map[string]string{"link": "https://example.com"},
+				PrepullImages:       []string{"golang:1.26", "postgres:17"},
+				PrepullRecent:       5,
 			},
 		},
 	}, checked.Runner)

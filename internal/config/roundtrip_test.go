@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/internal/prepull/imagelist"
 )
 
 // validTexts are values that pass the `check` tags.
@@ -21,6 +22,7 @@ var validTexts = map[string][]string{
 	"period":    {"* 8-17 * * mon-fri", "0 0 1 1 *"},
 	"timezone":  {"UTC", "Europe/Berlin"},
 	"glob":      {"ruby:*", "**/tools"},
+	"image":     {"golang:1.26", "registry.example.com:5000/team/app"},
 	"ip":        {"10.0.0.1", "::1"},
 	"namespace": {"ci", "ci-2"},
 }
@@ -91,6 +93,8 @@ func (g generator) scalar(s *setting) any {
 		return g.IntN(2) == 0
 	case t.Kind() == reflect.Float64:
 		return g.Float64() * 10
+	case s.key == "prepull_recent":
+		return g.Int64N(imagelist.MaxRecent + 1)
 	case t.Kind() != reflect.String:
 		return g.Int64N(1000)
 	case s.tag("oneof") != "":

@@ -26,7 +26,7 @@ func TestNoRuleSoftensAGuardOrAKeyOfOurOwn(t *testing.T) {
 	strict := []string{
 		"allowed", "security_context", "privilege", "cap_", "cpu_", "memory_", "storage_", "size_limit", "namespace", "pod_spec",
 		"service_account", "node_selector", "affinity", "volumes", "pull_policy",
-		"pause_pod_labels", "pause_pod_annotations", "running_", "reaper", "preemptive_mode",
+		"pause_pod_labels", "pause_pod_annotations", "prepull_", "running_", "reaper", "preemptive_mode",
 	}
 	for _, s := range runnerSchema().child("kubernetes").descendants() {
 		if !slices.ContainsFunc(strict, func(word string) bool { return strings.Contains(s.path, word) }) {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/internal/network"
+	"github.com/gitlabrunner/gitlab-runner/internal/prepull/imagelist"
 	"github.com/gitlabrunner/gitlab-runner/internal/textfile"
 )
 
@@ -53,6 +54,7 @@ func (r *report) checkRunner(at string, runner *common.RunnerConfig, globalLabel
 	r.checkAnnotationSize(at+".running_manager_annotations", k.RunningManagerAnnotations)
 	if k.Autoscaler != nil {
 		r.checkAnnotationSize(at+".autoscaler.pause_pod_annotations", k.Autoscaler.PausePodAnnotations)
+		r.checkPrepull(at+".autoscaler", k)
 	}
 	if k.Reaper != nil {
 		r.checkReaper(at+".reaper", k.Reaper, k.GetPollTimeout())
@@ -114,6 +116,22 @@ func (r *report) checkAnnotationSize(at string, annotations map[string]string) {
 	}
 	if size > maxAnnotationBytes {
 		r.fault(at, "holds %d bytes; Kubernetes allows %d", size, maxAnnotationBytes)
+	}
+}
+
+func (r *report) checkPrepull(at string, k *common.KubernetesConfig) {
+	images, recent := k.Autoscaler.PrepullImages, k.Autoscaler.PrepullRecent
+	if len(images) > imagelist.MaxConfigured {
+		r.fault(at+".prepull_images", "has %d images; the limit is %d", len(images), imagelist.MaxConfigured)
+	}
+	if recent > imagelist.MaxRecent {
+		r.fault(at+".prepull_recent", "is %d; the limit is %d", recent, imagelist.MaxRecent)
+	}
+	for i, image := range images {
+		// A name that is wrong has been reported, and left empty.
+		if image != "" && !imagelist.Allowed(k, image) {
+			r.warn(nth(at+".prepull_images", i), "%q is on neither allowed_images nor allowed_services, so it is not pulled", image)
+		}
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
@@ -103,7 +104,8 @@ func checkCluster(ctx context.Context, runner *common.RunnerConfig, opts Options
 		return []Check{fault(name, err.Error(), mend)}
 	}
 	checks := append([]Check{passed(name, "%s answers", client.Config.Host)}, permissions...)
-	return append(checks, checkPods(ctx, client, runner, cmp.Or(opts.SystemID, standInID))...)
+	systemID := cmp.Or(opts.SystemID, standInID)
+	return slices.Concat(checks, checkPods(ctx, client, runner, systemID), checkPrepull(ctx, client, runner, systemID))
 }
 
 func passed(name, format string, args ...any) Check {

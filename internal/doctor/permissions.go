@@ -1,6 +1,9 @@
 package doctor
 
-import "github.com/gitlabrunner/gitlab-runner/common"
+import (
+	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/internal/prepull/imagelist"
+)
 
 //go:generate go test -run TestTheManualHasTheTable -update
 
@@ -38,6 +41,7 @@ var (
 	budgets  = feature{"pod_disruption_budget", func(k *common.KubernetesConfig) bool { return k.PodDisruptionBudget }}
 	perJob   = feature{"namespace_per_job", func(k *common.KubernetesConfig) bool { return k.NamespacePerJob }}
 	pool     = feature{"autoscaler", func(k *common.KubernetesConfig) bool { return k.Autoscaler.Enabled() }}
+	pulling  = feature{"prepull_images or prepull_recent", imagelist.Enabled}
 	reaper   = feature{"reaper", func(k *common.KubernetesConfig) bool { return k.Reaper != nil }}
 
 	chosenNamespace = feature{"namespace_overwrite_allowed", func(k *common.KubernetesConfig) bool {
@@ -75,6 +79,8 @@ var permissions = []permission{
 	{pool, "create list", "pods", runnersNamespace, true, "the runner cannot say why pause pods do not start, or land in the wrong place, and a pause_pod_image whose user is root or a name does not start"},
 	{pool, "get", "nodes", wholeCluster, true, "if admission may misplace pause pods, all of them count as misplaced"},
 	{defaultClass, "create get", "priorityclasses.scheduling.k8s.io", wholeCluster, true, "you must create the class yourself"},
+	{pulling, "create list delete", "pods", runnersNamespace, false, "no image is pulled ahead of jobs"},
+	{pulling, "watch", "pods", runnersNamespace, true, "pods are listed every 10 seconds, and each image takes that much longer"},
 	{manager, "get patch", "pods", managersNamespace, false, "the manager's pod is not annotated"},
 	{reaper, "get list delete", "pods", jobsNamespace, false, "nothing is reaped"},
 }

@@ -21,6 +21,7 @@ import (
 	kubeexecutor "github.com/gitlabrunner/gitlab-runner/internal/kube/executor"
 	"github.com/gitlabrunner/gitlab-runner/internal/kube/store"
 	"github.com/gitlabrunner/gitlab-runner/internal/network"
+	"github.com/gitlabrunner/gitlab-runner/internal/prepull"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 )
 
@@ -34,7 +35,7 @@ const (
 type kubernetesPlatform struct {
 	Process
 
-	// ownJobsOnly leaves out the pool, the reaper and takeovers.
+	// ownJobsOnly leaves out the pool with its images, the reaper and takeovers.
 	ownJobsOnly bool
 	clock       clock.RealClock
 	guard       *managerpod.Guard
@@ -43,6 +44,7 @@ type kubernetesPlatform struct {
 	cacheMetrics  *cache.Metrics
 	podMetrics    *kubeexecutor.Metrics
 	poolMetrics   *autoscaler.Metrics
+	pullMetrics   *prepull.Metrics
 	reaperMetrics *reaper.Metrics
 }
 
@@ -54,6 +56,7 @@ func newKubernetesPlatform(process Process, registerer prometheus.Registerer) *k
 		cacheMetrics:  cache.NewMetrics(registerer),
 		podMetrics:    kubeexecutor.NewMetrics(registerer),
 		poolMetrics:   autoscaler.NewMetrics(registerer),
+		pullMetrics:   prepull.NewMetrics(registerer),
 		reaperMetrics: reaper.NewMetrics(registerer),
 	}
 }
@@ -114,6 +117,7 @@ type kubernetesExecutor struct {
 	session atomic.Pointer[kubernetesSession]
 	jobs    *kubeexecutor.Executor
 	pool    *autoscaler.Pool
+	puller  *prepull.Puller
 	reaper  *reaper.Reaper
 	running sync.Map // job IDs
 	// synced ends when the jobs that a former manager left have been counted, or that has taken too long.
@@ -127,10 +131,17 @@ func (p *kubernetesPlatform) open(s session, adopt func(work)) executor {
 	e := &kubernetesExecutor{platform: p}
 	e.session.Store(current)
 	e.pool = autoscaler.New(autoscaler.Options{Runner: p.poolConfig(runner), SystemID: p.SystemID, Log: log, Clock: p.clock, Metrics: p.poolMetrics})
+	e.puller = prepull.New(prepull.Options{
+		Runner: runner, SystemID: p.SystemID, Connect: kubeexecutor.Connect, Log: log, Clock: p.clock, Metrics: p.pullMetrics,
+	})
 	e.jobs = kubeexecutor.New(kubeexecutor.Options{
 		Runner: runner, SystemID: p.SystemID, Log: log, Clock: p.clock, Metrics: p.podMetrics, Process: store.ThisProcess(), Connect: kubeexecutor.Connect,
-		OnQuotaFull: e.pool.ShrinkForQuota,
-		JobIsLive:   func(ctx context.Context, token string) (bool, error) { return e.session.Load().JobIsLive(ctx, token) },
+		OnQuotaFull: func() {
+			e.puller.GiveWay()
+			e.pool.ShrinkForQuota()
+		},
+		OnImagesUsed: e.puller.RecordJob,
+		JobIsLive:    func(ctx context.Context, token string) (bool, error) { return e.session.Load().JobIsLive(ctx, token) },
 	})
 	e.reaper = p.reaper(runner, current.Client, func(id int64) bool {
 		_, ours := e.running.Load(id)
@@ -146,7 +157,7 @@ func (p *kubernetesPlatform) open(s session, adopt func(work)) executor {
 		return e
 	}
 	e.stopPool = background(e.pool.Run)
-	e.stopRecovery = background(e.reaper.Run, func(ctx context.Context) {
+	e.stopRecovery = background(e.reaper.Run, e.puller.Run, func(ctx context.Context) {
 		defer synced()
 		e.jobs.Recover(ctx, func(w *kubeexecutor.Work) {
 			adopt(work{assignment: w.Assignment, run: func(ctx context.Context, p progress) outcome { return e.runWork(ctx, e.session.Load(), w, p) }})
@@ -185,6 +196,7 @@ func (e *kubernetesExecutor) reconfigure(s session) {
 	}
 	e.jobs.Reconfigure(current.runner)
 	e.pool.Reconfigure(current.runner)
+	e.puller.Reconfigure(current.runner)
 	e.reaper.Reconfigure(current.runner, current.Client)
 }
 

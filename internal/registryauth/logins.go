@@ -76,6 +76,24 @@ func (c config) requests(images []string) map[string]Request {
 	return requests
 }
 
+// HasLoginFor reports whether any of logins is for the registry of image. As for a kubelet, an address may
+// have wildcards.
+func HasLoginFor(logins map[string]Login, image string) bool {
+	name, err := reference.ParseNormalizedNamed(image)
+	if err != nil {
+		return false
+	}
+	host := strings.ToLower(reference.Domain(name))
+	for address := range logins {
+		pattern, _, _ := strings.Cut(registryOf(address), "/")
+		// An IPv6 address has brackets, so as a pattern it does not match itself.
+		if matches, _ := path.Match(pattern, host); matches || pattern == host {
+			return true
+		}
+	}
+	return false
+}
+
 // spellings returns, by registry, the first of the map's keys that names it.
 func spellings[Value any](byAddress map[string]Value) map[string]string {
 	found := map[string]string{}

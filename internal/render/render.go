@@ -17,6 +17,7 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/autoscaler"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
 	"github.com/gitlabrunner/gitlab-runner/internal/driver"
+	"github.com/gitlabrunner/gitlab-runner/internal/prepull"
 )
 
 // Options says for which manager and moment to render.
@@ -27,14 +28,18 @@ type Options struct {
 	Full bool
 }
 
-// Write writes, as YAML documents, the pod of a job that asks for nothing, its budget if it has one, and
-// the pool at the size that it has now. It leaves out the job's Secrets.
+// Write writes, as YAML documents, the pod of a job that asks for nothing, its budget if it has one, the
+// pool at the size that it has now, and a pod that pulls an image for the pool. It leaves out the job's Secrets.
 func Write(w io.Writer, runner *common.RunnerConfig, opts Options) error {
 	plan, err := podspec.TypicalPlan(runner)
 	if err != nil {
 		return err
 	}
 	deployment, err := autoscaler.Deployment(runner, opts.SystemID, opts.Now)
+	if err != nil {
+		return err
+	}
+	pulls, err := prepull.NewPlan(runner, opts.SystemID)
 	if err != nil {
 		return err
 	}
@@ -58,7 +63,18 @@ func Write(w io.Writer, runner *common.RunnerConfig, opts Options) error {
 	if err == nil && deployment != nil {
 		err = writeDocument(w, deployment, title("the pause pods, at their present number with no job"))
 	}
+	if err == nil && pulls != nil {
+		err = writeDocument(w, pulls.SamplePod(), title("a pod that pulls an image to a node, where a pause pod owns it"), describePulls(pulls))
+	}
 	return err
+}
+
+func describePulls(plan *prepull.Plan) string {
+	text := "There is one such pod after another for " + strings.Join(plan.Images, ", ")
+	if plan.Recent > 0 {
+		text += fmt.Sprintf(", and for up to %d more that recent jobs have used most", plan.Recent)
+	}
+	return text
 }
 
 // abridge replaces the driver's scripts, and keeps any that the config gives.

@@ -78,3 +78,14 @@ func TestRenderLeavesOutTheDriversScripts(t *testing.T) {
 		assert.NotContains(t, strings.Join(c.Command, " "), "\n")
 	}
 }
+
+func TestRenderPrintsAPullPod(t *testing.T) {
+	documents := rendered(t, testRunner(t, `helper_image = "helper:1"
+autoscaler = {prepull_images = ["golang:1.26"], prepull_recent = 3, policy = [{idle_count = 1}]}`), false)
+	require.Len(t, documents, 3)
+
+	var pod corev1.Pod
+	require.NoError(t, yaml.UnmarshalStrict([]byte(documents[2]), &pod))
+	assert.Equal(t, "golang:1.26", pod.Spec.Containers[0].Image)
+	assert.Contains(t, documents[2], "for helper:1, golang:1.26, and for up to 3 more")
+}

@@ -30,6 +30,7 @@ namespace_overwrite_allowed: {{ not (empty .namespace_overwrite_allowed) }}
 resource_availability_check_max_attempts: {{ not (empty .resource_availability_check_max_attempts) }}
 autoscaler: {{ not (empty $pool.policy) }}
 autoscaler, with the default priority class: {{ and (not (empty $pool.policy)) (eq ($pool.pause_pod_priority_class_name | default $defaultClass) $defaultClass) }}
+prepull_images or prepull_recent: {{ and (not (empty $pool.policy)) (not (empty (or $pool.prepull_images $pool.prepull_recent))) }}
 reaper: {{ hasKey . "reaper" }}
 {{- end }}
 

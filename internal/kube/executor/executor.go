@@ -40,6 +40,9 @@ type Options struct {
 	Metrics  *Metrics
 	// OnQuotaFull is called each time that a ResourceQuota refuses a job's pod in the runner's own namespace.
 	OnQuotaFull func()
+	// OnImagesUsed, if not nil, is given the images of each job that starts in the runner's own namespace, under
+	// prepull_recent. None of them holds a masked value, or needed the job's credentials.
+	OnImagesUsed func(images []string)
 	// JobIsLive asks GitLab about the job that has this token.
 	JobIsLive func(ctx context.Context, jobToken string) (bool, error)
 }

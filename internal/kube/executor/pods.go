@@ -102,7 +102,7 @@ func (p *jobPods) options(j *spec.Job, s job.State, plan *podspec.Plan, log jobp
 		Client: p.conn.client, RunnerClient: p.conn.client, Watches: &e.watches, EarlyAttaches: e.earlyAttaches, Config: k, Owner: p.claim, Log: log,
 		Warn: func(message string) { p.log.Warn(message) }, WarnOnce: e.warnOnce, Plan: plan, PullAttempts: s.PullAttempts,
 		Committed: s.MayHaveRunUserCode(), Replaceable: s.MayReplacePod(),
-		Observer: observer{pods: p, atHome: plan.BearerToken == "" && plan.Pod.Namespace == k.GetNamespace()},
+		Observer: observer{pods: p, job: j, plan: plan, atHome: plan.BearerToken == "" && plan.Pod.Namespace == k.GetNamespace()},
 	}
 	if j != nil {
 		opts.PrintEvents, opts.ServiceLogs = j.Flag(featureflags.PrintPodEvents), j.Env.Bool("CI_DEBUG_SERVICES", false)
@@ -123,13 +123,22 @@ func (p *jobPods) options(j *spec.Job, s job.State, plan *podspec.Plan, log jobp
 // observer implements pod.Observer.
 type observer struct {
 	pods *jobPods
+	// job is nil for a pod that is only to be removed.
+	job  *spec.Job
+	plan *podspec.Plan
 	// atHome says that the pod is made in the runner's namespace, with the runner's credentials.
 	atHome bool
 }
 
 func (o observer) Placed() { o.pods.placed() }
 
-func (o observer) Started(s pod.Startup) { o.pods.executor.observeStartup(s) }
+func (o observer) Started(s pod.Startup) {
+	e, pool := o.pods.executor, o.pods.runner.Kubernetes.Autoscaler
+	e.observeStartup(s)
+	if e.opts.OnImagesUsed != nil && o.job != nil && o.atHome && pool.Enabled() && pool.PrepullRecent > 0 {
+		e.opts.OnImagesUsed(podspec.ShareableImages(o.job, o.plan))
+	}
+}
 
 func (o observer) Refused(err error) {
 	e := o.pods.executor

@@ -1,0 +1,99 @@
+package prepull
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
+)
+
+// runnerPod is what is kept of a pause pod or a job's pod, of any runner in the namespace.
+type runnerPod struct {
+	name, node string
+	uid        types.UID
+	// pauseLabels is nil unless this is a pause pod that runs. One that does not may be pulling its own image.
+	pauseLabels labels.Set
+	// startingSince is zero unless the pod's containers have yet to start, so that it may have images to pull.
+	startingSince time.Time
+}
+
+func readRunnerPod(pod *corev1.Pod) runnerPod {
+	// A job that preempts a pause pod is about to arrive on the nominated node.
+	facts := runnerPod{name: pod.Name, uid: pod.UID, node: cmp.Or(pod.Spec.NodeName, pod.Status.NominatedNodeName)}
+	switch pause := pod.Labels[podspec.LabelPausePod] == "true"; {
+	case pod.DeletionTimestamp != nil:
+	case pause && pod.Status.Phase == corev1.PodRunning:
+		facts.pauseLabels = pod.Labels
+	case !pause && pod.Status.Phase == corev1.PodPending:
+		facts.startingSince = cmp.Or(pod.Status.StartTime, &pod.CreationTimestamp).Time
+	}
+	return facts
+}
+
+// stage is how far a pull pod is.
+type stage string
+
+const (
+	pulling     stage = "pulling"
+	pulled      stage = "pulled"
+	failed      stage = "failed"
+	timedOut    stage = "timed out" // It has been pulling for timeLimit. Only its observer can tell.
+	terminating stage = "terminating"
+)
+
+// pullPod is what is kept of a pull pod, of any pool in the namespace.
+type pullPod struct {
+	name, node, pool, image string
+	uid                     types.UID
+	stage                   stage
+	// cause says why the pull failed.
+	cause string
+}
+
+func readPullPod(pod *corev1.Pod) pullPod {
+	facts := pullPod{name: pod.Name, node: pod.Spec.NodeName, uid: pod.UID, pool: pod.Labels[labelPool], image: pod.Annotations[annotationImage]}
+	facts.stage, facts.cause = stageOf(pod)
+	return facts
+}
+
+// The reasons for which a container waits once its image is on the node, and once the pull has failed. A kubelet
+// gives the first of them for an image whose user is root.
+var (
+	pulledReasons = []string{"CreateContainerConfigError", "CreateContainerError", "RunContainerError", "PreCreateHookError", "PreStartHookError"}
+	failedReasons = []string{
+		"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError", "RegistryUnavailable", "SignatureValidationFailed",
+	}
+)
+
+func stageOf(pod *corev1.Pod) (_ stage, cause string) {
+	var container corev1.ContainerStatus
+	for _, status := range pod.Status.ContainerStatuses {
+		if status.Name == containerName {
+			container = status
+		}
+	}
+	waiting := cmp.Or(container.State.Waiting, &corev1.ContainerStateWaiting{})
+	switch {
+	case pod.DeletionTimestamp != nil:
+		return terminating, ""
+	case container.ImageID != "", container.ContainerID != "", slices.Contains(pulledReasons, waiting.Reason):
+		return pulled, ""
+	case slices.Contains(failedReasons, waiting.Reason):
+		return failed, oneLine(waiting.Reason + ": " + waiting.Message)
+	case pod.Status.Phase == corev1.PodFailed:
+		return failed, oneLine(pod.Status.Reason + ": " + pod.Status.Message)
+	}
+	return pulling, ""
+}
+
+// oneLine bounds a text that a registry or a webhook has written.
+func oneLine(text string) string {
+	return fmt.Sprintf("%.400s", strings.Join(strings.Fields(text), " "))
+}

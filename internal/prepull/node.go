@@ -1,0 +1,110 @@
+package prepull
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/gitlabrunner/gitlab-runner/internal/backoff"
+)
+
+const (
+	// timeLimit is how long one pull may take.
+	timeLimit = 10 * time.Minute
+	// slowAfter is how long a pull may take before it is reported as slow.
+	slowAfter = time.Minute
+	// refreshInterval is how often a node pulls a tag again.
+	refreshInterval = time.Hour
+	// A failed pull is tried again after a wait that doubles between these two.
+	firstRetry, lastRetry = 30 * time.Second, 30 * time.Minute
+	// The wait is also at least this many times as long as the pull took, since it held up the node's other pulls.
+	slowFailureFactor = 5
+)
+
+// node is what is known of one node.
+type node struct {
+	// pausePod is one of the pool's that runs there, or nil.
+	pausePod *runnerPod
+	// jobStarting is set while a job's pod there may have images to pull.
+	jobStarting bool
+	// lastUsed is when the node last had a pod of any runner.
+	lastUsed time.Time
+
+	// pull is the node's pull pod, or nil.
+	pull *sighting
+	// nextPull holds back the next pull pod until the last one has had time to show up.
+	nextPull time.Time
+	// images has an entry for each wanted image that the node has tried.
+	images map[string]*attempts
+}
+
+// sighting is a pull pod, with the time at which it was first seen in its stage.
+type sighting struct {
+	pullPod
+
+	// ours is set if the pod is this pool's.
+	ours  bool
+	since time.Time
+	// nextDelete keeps a deletion from being repeated before it has had time to show.
+	nextDelete time.Time
+}
+
+// attempts is what has come of pulling one image to one node.
+type attempts struct {
+	// failure is why the node lacks the image. It is empty once a pull has worked.
+	failure string
+	// next is when the image is due again.
+	next  time.Time
+	waits *backoff.Backoff
+}
+
+// result is the end of one pull.
+type result struct {
+	image string
+	// failure is empty if the node has pulled the image.
+	failure string
+	took    time.Duration
+}
+
+// observe takes in the node's pull pod, or nil. If that ends a pull of this pool's, it returns the result.
+func (n *node) observe(pod *pullPod, poolID string, now time.Time) *result {
+	before := n.pull
+	if pod == nil {
+		n.pull = nil
+		return nil
+	}
+	seen := sighting{pullPod: *pod, ours: pod.pool == poolID, since: now}
+	var took time.Duration
+	if before != nil && before.uid == seen.uid {
+		took = now.Sub(before.since)
+		if seen.stage == pulling && (before.stage == timedOut || took >= timeLimit) {
+			seen.stage, seen.cause = timedOut, fmt.Sprintf("the pull has not ended after %s", timeLimit)
+		}
+		if seen.stage == before.stage {
+			return nil
+		}
+	}
+	n.pull, n.nextPull = &seen, time.Time{}
+	if !seen.ours || seen.stage == pulling || seen.stage == terminating {
+		return nil
+	}
+	return &result{image: seen.image, failure: seen.cause, took: took}
+}
+
+// slowAt reports whether the node has been pulling image for this pool for slowAfter or longer.
+func (n *node) slowAt(image string, now time.Time) bool {
+	return n.pull != nil && n.pull.ours && n.pull.image == image && n.pull.stage == pulling && now.Sub(n.pull.since) >= slowAfter
+}
+
+// record sets when the image is due again. A node that fails to refresh an image still has it.
+func (n *node) record(r result, now time.Time) {
+	a, tried := n.images[r.image]
+	if r.failure == "" || tried && a.failure == "" {
+		n.images[r.image] = &attempts{next: now.Add(refreshInterval)}
+		return
+	}
+	if !tried {
+		a = &attempts{waits: backoff.New(firstRetry, lastRetry)}
+		n.images[r.image] = a
+	}
+	a.failure, a.next = r.failure, now.Add(max(a.waits.Next(), slowFailureFactor*r.took))
+}

@@ -1,0 +1,97 @@
+package prepull
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/labels"
+)
+
+// forgetAfter is how long a node with no pod of a runner is remembered. A new node may come under the same
+// name, with an empty disk.
+const forgetAfter = time.Minute
+
+// nodes has what is known of each node, by name.
+type nodes map[string]*node
+
+func (ns nodes) use(name string, now time.Time) *node {
+	if ns[name] == nil {
+		ns[name] = &node{images: map[string]*attempts{}}
+	}
+	ns[name].lastUsed = now
+	return ns[name]
+}
+
+// observe takes in the namespace's pods, and returns the results of the pulls that have ended, by node.
+func (ns nodes) observe(plan *Plan, runnerPods []runnerPod, pullPods []pullPod, now time.Time) map[string]result {
+	maps.DeleteFunc(ns, func(_ string, n *node) bool { return now.Sub(n.lastUsed) >= forgetAfter })
+	for _, n := range ns {
+		n.pausePod, n.jobStarting = nil, false
+	}
+	pool := labels.SelectorFromValidatedSet(plan.pool.Spec.Selector.MatchLabels)
+	for _, pod := range runnerPods {
+		if pod.node == "" {
+			continue
+		}
+		n := ns.use(pod.node, now)
+		if pool.Matches(pod.pauseLabels) {
+			n.pausePod = &pod
+		}
+		// A pod that will never start must not hold the node back for good.
+		n.jobStarting = n.jobStarting || now.Sub(pod.startingSince) < timeLimit
+	}
+
+	pulls := map[string]*pullPod{}
+	for _, pod := range pullPods {
+		if pod.name == podName(pod.node) {
+			ns.use(pod.node, now)
+			pulls[pod.node] = &pod
+		}
+	}
+	results, poolID := map[string]result{}, plan.poolID()
+	for name, n := range ns {
+		if r := n.observe(pulls[name], poolID, now); r != nil {
+			results[name] = *r
+		}
+	}
+	return results
+}
+
+// keepOnly forgets the images that are no longer wanted.
+func (ns nodes) keepOnly(wanted []string) {
+	for _, n := range ns {
+		maps.DeleteFunc(n.images, func(image string, _ *attempts) bool { return !slices.Contains(wanted, image) })
+	}
+}
+
+// coverage counts the pool's nodes by what has come of one image there.
+type coverage struct {
+	pulled, waiting, slow, failed int
+	// failure is that of a node where the pull has failed, or else of one where it is slow.
+	failure Failure
+}
+
+func (c coverage) troubled() bool { return c.failed+c.slow > 0 }
+
+func (ns nodes) coverage(image string, now time.Time) (c coverage) {
+	for name, n := range ns {
+		switch a := n.images[image]; {
+		case a != nil && a.failure != "":
+			// The failure counts while the node is remembered, so that it does not end each time a job takes the pause pod.
+			c.failed++
+			c.failure = Failure{Image: image, Node: name, Cause: a.failure}
+		case n.slowAt(image, now):
+			c.slow++
+			c.failure = cmp.Or(c.failure, Failure{Image: image, Node: name, Cause: fmt.Sprintf("the pull is still under way after %s", slowAfter)})
+		case n.pausePod == nil:
+		case a == nil:
+			c.waiting++
+		default:
+			c.pulled++
+		}
+	}
+	return c
+}
