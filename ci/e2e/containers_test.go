@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"os"
 	"strings"
 	"sync"
 	"testing"
@@ -34,6 +35,28 @@ func TestTheHelperGoesOnWhenOnlyBuildDies(t *testing.T) {
 	assert.Empty(t, job.Reached("after"))
 	assert.Equal(t, []string{"out"}, artifactsEntries(t, job.Artifact("archive")))
 	assertCounted(t, job, lines)
+	w.AwaitNoLeftovers()
+}
+
+// Under cgroup v2 the kernel kills the whole container, and under v1 only the process.
+func TestOutOfMemoryKeepsTheArtifactsOfTheFailure(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	w.Start(harness.Config{Kubernetes: `memory_limit = "48Mi"`})
+	job := w.Submit(gitlab.JobSpec{
+		Script: []string{"echo made >out", "echo last-words", "head -c 500m /dev/zero | tail"}, After: []string{"@after"},
+		Artifacts: []gitlab.M{{"paths": []string{"out"}, "when": "on_failure", "artifact_type": "archive", "artifact_format": "zip"}},
+	})
+
+	assertFailed(t, w, job, "runner_system_failure", `"build" ran out of memory (OOMKilled)`, "48Mi")
+	assert.Equal(t, 137, w.Finish(job, gitlab.Failed).ExitCode)
+	assert.Contains(t, job.Lines(), "last-words")
+	assert.Equal(t, []string{"out"}, artifactsEntries(t, job.Artifact("archive")))
+	if _, err := os.Stat("/sys/fs/cgroup/cgroup.controllers"); err == nil {
+		assert.Contains(t, job.Log(), "after_script was skipped")
+	} else {
+		assert.Len(t, job.Reached("after"), 1)
+	}
 	w.AwaitNoLeftovers()
 }
 
