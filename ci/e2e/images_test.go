@@ -12,6 +12,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
@@ -151,6 +152,26 @@ func TestAPullOutlastsAShortOutage(t *testing.T) {
 	recovering.down.Store(false)
 	w.Finish(short, gitlab.Success)
 	assertFailed(t, w, long, "runner_external_dependency_failure", "503 Service Unavailable")
+}
+
+// While the second pull lasts, the pod's status still shows the first one's error. It would hold up the pulls
+// of other tests.
+func TestASlowPullAfterAnOutageIsWaitedFor(t *testing.T) {
+	w := harness.Exclusive(t)
+	w.Start(harness.Config{})
+	r := startPrivateRegistry(t, w)
+	image := r.push(t, w, "app")
+	r.down.Store(true)
+	job := w.Submit(gitlab.JobSpec{Image: image, Script: []string{"true"}, Payload: r.credentials(registryPassword)})
+	w.AwaitLog(job, "The node tries again, for up to 1m0s")
+
+	r.stall.Lock()
+	finishPull := sync.OnceFunc(r.stall.Unlock)
+	t.Cleanup(finishPull)
+	r.down.Store(false)
+	w.Throughout(70*time.Second, "the job waits", func() bool { return job.Status().State == gitlab.Running })
+	finishPull()
+	w.Finish(job, gitlab.Success)
 }
 
 func TestPullSecretsAndTheManagersDockerConfig(t *testing.T) {

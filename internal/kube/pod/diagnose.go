@@ -120,21 +120,13 @@ func exitFault(pod *corev1.Pod, status corev1.ContainerStatus) *jobpod.Fault {
 	return f
 }
 
-// startFault explains a container that will not start, however long we wait.
+// startFault explains a container that will not start, however long we wait. Failed pulls are judged in pull.go.
 func startFault(pod *corev1.Pod, status corev1.ContainerStatus) *jobpod.Fault {
 	waiting, image := status.State.Waiting, containerOf(pod, status.Name).Image
 	if waiting == nil {
 		return nil
 	}
 	switch waiting.Reason {
-	case "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "RegistryUnavailable", "SignatureValidationFailed":
-		if strings.Contains(waiting.Message, "pull QPS exceeded") {
-			return nil // the kubelet's own rate limit; it tries again
-		}
-		reason, _ := classifyPull(waiting.Message)
-		f := broken(reason, "cannot pull image %q for container %q (%s)", image, status.Name, detail(waiting.Reason, waiting.Message))
-		f.Container = status.Name
-		return f
 	case "CreateContainerConfigError":
 		if containsAny(waiting.Message, "failed to sync", "timed out") {
 			return nil

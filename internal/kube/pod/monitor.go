@@ -25,32 +25,36 @@ type monitor struct {
 	terminatingSince time.Time
 	// serviceDied is closed and replaced when a service that has a check dies.
 	serviceDied chan struct{}
-	// outages holds, by container, the pulls that the kubelet is given time to try again.
-	outages map[string]outage
 }
 
 func newMonitor(api api, tracker *tracker, progress *progress, lose context.CancelCauseFunc) *monitor {
-	m := &monitor{api: api, tracker: tracker, progress: progress, lose: lose, committed: api.opts.Committed, serviceDied: make(chan struct{}), outages: map[string]outage{}}
+	m := &monitor{api: api, tracker: tracker, progress: progress, lose: lose, committed: api.opts.Committed, serviceDied: make(chan struct{})}
 	m.buildAlive, m.loseBuild = context.WithCancelCause(context.Background())
 	return m
 }
 
 // run lasts until the pod is lost.
 func (m *monitor) run(alive context.Context) {
+	pulls := pullWatch{api: m.api, outages: map[string]*outage{}}
 	for alive.Err() == nil {
 		pod, changed := m.tracker.current()
 		m.reportServices(alive, pod.Pod)
 		m.mu.Lock()
 		m.checkLocked(pod)
-		inOutage := len(m.outages) > 0 && !isUp(pod.Pod)
+		starting := !m.committed
 		m.mu.Unlock()
+		if starting && alive.Err() == nil {
+			if fault := pulls.check(alive, pod.Pod); fault != nil {
+				m.lose(fault)
+			}
+		}
 		if removal := removalOf(pod.Pod); removal != "" && alive.Err() == nil {
 			m.progress.once("removal", func() {
 				m.api.opts.Log.Warnf("Pod %s %s. The job goes on for as long as its grace period lasts.", pod.Name, removal)
 			})
 		}
 		var again <-chan time.Time
-		if pod.DeletionTimestamp != nil || inOutage {
+		if pod.DeletionTimestamp != nil || len(pulls.outages) > 0 && !isUp(pod.Pod) {
 			// A dead node sends no news, nor does a kubelet between two tries at a pull.
 			again = time.After(deletionSlack / 3)
 		}
@@ -71,10 +75,7 @@ func (m *monitor) checkLocked(pod snapshot) {
 		terminating = time.Since(m.terminatingSince)
 	}
 	if fault := diagnose(pod, m.committed, terminating); fault != nil {
-		m.offerNextPullPolicy(fault)
-		if !m.waitsOutLocked(pod.Pod, fault) {
-			m.lose(fault)
-		}
+		m.lose(fault)
 	} else if fault := containerFault(pod.Pod, driver.Build); fault != nil {
 		m.loseBuild(fault)
 	}

@@ -1,6 +1,7 @@
 package pod
 
 import (
+	"context"
 	"regexp"
 	"slices"
 	"strings"
@@ -48,38 +49,102 @@ func classifyPull(message string) (reason spec.FailureReason, patience time.Dura
 	return spec.ImagePullFailure, 0
 }
 
-func (m *monitor) offerNextPullPolicy(fault *jobpod.Fault) {
-	policies := m.api.opts.Plan.PullPolicies[fault.Container]
-	if next := m.api.opts.PullAttempts[fault.Container] + 1; next < len(policies) {
-		fault.Remedy, fault.PullPolicy = jobpod.NextPullPolicy, string(policies[next])
-	}
+// failedPull is a container whose image the kubelet could not pull at its last try.
+type failedPull struct {
+	fault    *jobpod.Fault
+	patience time.Duration
 }
 
-// outage is a failed pull that may pass.
+func failedPulls(pod *corev1.Pod) (pulls []failedPull) {
+	reasons := []string{"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "RegistryUnavailable", "SignatureValidationFailed"}
+	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		waiting := status.State.Waiting
+		// The kubelet's own rate limit is no failure, since it tries again.
+		if waiting == nil || !slices.Contains(reasons, waiting.Reason) || strings.Contains(waiting.Message, "pull QPS exceeded") {
+			continue
+		}
+		reason, patience := classifyPull(waiting.Message)
+		fault := broken(reason, "cannot pull image %q for container %q (%s)",
+			containerOf(pod, status.Name).Image, status.Name, detail(waiting.Reason, waiting.Message))
+		fault.Container = status.Name
+		pulls = append(pulls, failedPull{fault, patience})
+	}
+	return pulls
+}
+
+// outage is a failed pull that may pass. It keeps the first fault, because between two tries an older
+// kubelet says only that it is backing off.
 type outage struct {
-	failure *spec.Failure
-	giveUp  time.Time
+	fault  *jobpod.Fault
+	giveUp time.Time
 }
 
-// waitsOutLocked reports whether the fault is a failed pull for whose next try the job waits. A container
-// that has another pull policy goes on to that at once.
-func (m *monitor) waitsOutLocked(pod *corev1.Pod, fault *jobpod.Fault) bool {
-	if fault.Container == "" || fault.Remedy != jobpod.NoRemedy {
-		return false
-	}
-	status := find(slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses),
-		func(s corev1.ContainerStatus) bool { return s.Name == fault.Container })
-	reason, patience := classifyPull(status.State.Waiting.Message)
-	first, known := m.outages[fault.Container]
+// pullVerdict is what a failed pull means for the pod.
+type pullVerdict int
+
+const (
+	pullIsFinal pullVerdict = iota
+	outageBegins
+	outageLasts
+	outageIsOverdue
+)
+
+// judgePull takes the container's outage, if it has one. A container that has another pull policy goes on
+// to that at once.
+func judgePull(pull failedPull, known *outage, now time.Time) pullVerdict {
 	switch {
-	case !known && patience > 0:
-		m.outages[fault.Container] = outage{fault.Failure, time.Now().Add(patience)}
-		m.api.opts.Log.Warnf("%s. The node tries again, for up to %s.", fault, patience)
-		return true
-	case !known, reason == spec.ConfigurationError:
-		return false
+	case pull.fault.Remedy != jobpod.NoRemedy, pull.fault.Failure.Reason == spec.ConfigurationError, known == nil && pull.patience == 0:
+		return pullIsFinal
+	case known == nil:
+		return outageBegins
+	case now.Before(known.giveUp):
+		return outageLasts
 	}
-	// Between two tries, an older kubelet says only that it is backing off.
-	fault.Failure = first.failure
-	return time.Now().Before(first.giveUp)
+	return outageIsOverdue
+}
+
+// hasTryThatDidNotFail reports whether a pull for the container is under way, or has worked. Only events
+// tell, because a kubelet leaves the last error in the pod's status until all of the pod's pulls have ended.
+func hasTryThatDidNotFail(events []corev1.Event, container string) bool {
+	var open int32
+	for _, event := range events {
+		switch {
+		case !strings.HasSuffix(event.InvolvedObject.FieldPath, "{"+container+"}"):
+		case event.Reason == "Pulling":
+			open += event.Count
+		case event.Reason == "Failed" && strings.Contains(event.Message, "Failed to pull image"):
+			open -= event.Count
+		}
+	}
+	return open > 0
+}
+
+// pullWatch follows the failed pulls of one pod. It is for one goroutine.
+type pullWatch struct {
+	api     api
+	outages map[string]*outage // by container
+}
+
+// check returns the first failed pull that is not worth waiting out, or nil.
+func (w *pullWatch) check(ctx context.Context, pod *corev1.Pod) *jobpod.Fault {
+	opts := w.api.opts
+	for _, pull := range failedPulls(pod) {
+		container := pull.fault.Container
+		if policies, next := opts.Plan.PullPolicies[container], opts.PullAttempts[container]+1; next < len(policies) {
+			pull.fault.Remedy, pull.fault.PullPolicy = jobpod.NextPullPolicy, string(policies[next])
+		}
+		switch judgePull(pull, w.outages[container], time.Now()) {
+		case pullIsFinal:
+			return pull.fault
+		case outageBegins:
+			w.outages[container] = &outage{pull.fault, time.Now().Add(pull.patience)}
+			opts.Log.Warnf("%s. The node tries again, for up to %s.", pull.fault, pull.patience)
+		case outageLasts:
+		case outageIsOverdue:
+			if !hasTryThatDidNotFail(w.api.events(ctx, pod), container) {
+				return w.outages[container].fault
+			}
+		}
+	}
+	return nil
 }

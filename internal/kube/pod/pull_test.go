@@ -6,7 +6,10 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 
+	"github.com/gitlabrunner/gitlab-runner/internal/jobpod"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 )
 
@@ -40,5 +43,62 @@ func TestClassifyPull(t *testing.T) {
 				assert.Equal(t, c.patience, patience, image)
 			}
 		})
+	}
+}
+
+func TestEveryFailedPullIsFound(t *testing.T) {
+	pulls := failedPulls(testPod(
+		waiting("helper", "ErrImagePull", "pull QPS exceeded"),
+		waiting("build", "ImagePullBackOff", "503 Service Unavailable"),
+		waiting("db", "ErrImagePull", "manifest unknown"),
+	).Pod)
+	require.Len(t, pulls, 2)
+	assert.Equal(t, outagePatience, pulls[0].patience)
+	assert.Equal(t, spec.DependencyFailure, pulls[0].fault.Failure.Reason)
+	assert.EqualError(t, pulls[1].fault, `cannot pull image "postgres:71" for container "db" (ErrImagePull: manifest unknown)`)
+	assert.Equal(t, spec.ConfigurationError, pulls[1].fault.Failure.Reason)
+}
+
+func TestJudgePull(t *testing.T) {
+	const down, bare = "503 Service Unavailable", `Back-off pulling image "app:1"`
+	now := time.Now()
+	young, old := &outage{giveUp: now.Add(time.Second)}, &outage{giveUp: now}
+	for name, c := range map[string]struct {
+		message string
+		remedy  jobpod.Remedy
+		known   *outage
+		want    pullVerdict
+	}{
+		"the registry is down":          {message: down, want: outageBegins},
+		"it still is":                   {message: down, known: young, want: outageLasts},
+		"an older kubelet backs off":    {message: bare, known: young, want: outageLasts},
+		"it has been down for too long": {message: down, known: old, want: outageIsOverdue},
+		"it is back, without the image": {message: "manifest unknown", known: young, want: pullIsFinal},
+		"an error of no known kind":     {message: "bad layer", want: pullIsFinal},
+		"another pull policy is left":   {message: down, remedy: jobpod.NextPullPolicy, want: pullIsFinal},
+	} {
+		t.Run(name, func(t *testing.T) {
+			pull := failedPulls(testPod(waiting("build", "ErrImagePull", c.message)).Pod)[0]
+			pull.fault.Remedy = c.remedy
+			assert.Equal(t, c.want, judgePull(pull, c.known, now))
+		})
+	}
+}
+
+func TestHasTryThatDidNotFail(t *testing.T) {
+	event := func(container, reason, message string, count int32) corev1.Event {
+		return corev1.Event{InvolvedObject: corev1.ObjectReference{FieldPath: "spec.containers{" + container + "}"}, Reason: reason, Message: message, Count: count}
+	}
+	failed, backOff := event("build", "Failed", `Failed to pull image "app:1"`, 1), event("build", "Failed", "Error: ImagePullBackOff", 5)
+	for name, c := range map[string]struct {
+		events []corev1.Event
+		want   bool
+	}{
+		"events cannot be read":        {nil, false},
+		"each try has failed":          {[]corev1.Event{event("build", "Pulling", "", 2), failed, failed, backOff}, false},
+		"the second try goes on":       {[]corev1.Event{event("build", "Pulling", "", 2), failed, backOff}, true},
+		"only another image is pulled": {[]corev1.Event{event("build", "Pulling", "", 1), failed, event("db", "Pulling", "", 1)}, false},
+	} {
+		t.Run(name, func(t *testing.T) { assert.Equal(t, c.want, hasTryThatDidNotFail(c.events, "build")) })
 	}
 }
