@@ -4,6 +4,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -80,6 +82,34 @@ func TestOnlyTheJobsShellReadsBashEnv(t *testing.T) {
 				output, marker := p.run(Build, "echo on; while :; do :; done", p.stopWith(time.Second))
 				assert.Equal(t, "on\n", output)
 				assert.Equal(t, Stopped, marker.Reason)
+			})
+		}
+	}
+}
+
+func TestTheImagesEnvironmentReachesTheStage(t *testing.T) {
+	t.Parallel()
+	for name, programs := range map[string][]string{"with setsid": {"setsid", "cat", "sleep"}, "with nothing but a shell": nil} {
+		for _, shell := range []string{"bash", "dash"} {
+			t.Run(name+", "+shell, func(t *testing.T) {
+				t.Parallel()
+				p := newPod(t, shell)
+				p.keepOnly(programs...)
+				p.env = append(p.env, "SHELLOPTS=errexit:nounset")
+				// Every word of the driver is tried as a variable's name.
+				words := slices.Compact(slices.Sorted(slices.Values(regexp.MustCompile(`\b[a-z]+\b`).FindAllString(stageScript+serveScript+buildScript, -1))))
+				script := `[[ $SHELLOPTS != *posix* && $- != *m* ]] || echo "$SHELLOPTS"`
+				for _, word := range words {
+					p.env = append(p.env, word+"=image")
+					script += "\n[[ $" + word + " == image ]] || echo " + word
+				}
+				p.start(p.layout.BuildCommand(0))
+				p.startHelper(0)
+
+				p.run(Build, "exit 1")
+				output, marker := p.run(Build, script)
+				assert.Empty(t, output)
+				assert.Zero(t, marker.ExitCode)
 			})
 		}
 	}

@@ -35,7 +35,7 @@ collect() {
 
 copy_input() {
 	! command -v cat >/dev/null || exec cat
-	while IFS= read -r line; do printf '%s\n' "$line" || return; done
+	while IFS= read -r _line; do printf '%s\n' "$_line" || return; done
 }
 
 # Has listen poll the work file, until the hub's bell shows that FIFOs do cross between the containers.
@@ -48,34 +48,34 @@ tick() {
 listen() {
 	trap : TERM HUP PIPE
 	tick &
-	ticker=$! running='' doomed='' stopped=''
+	_ticker=$! _running='' _doomed='' _stopped=''
 	while :; do
-		read -r event seq value reason nonce <&5 || continue
-		case $event in
-		bell) [ -z "$ticker" ] || kill -KILL "$ticker"; ticker='' ;;
-		started) running=$seq pid=$value ;;
-		ended) running=''; end_stage ;;
+		read -r _event _seq _value _reason _nonce <&5 || continue
+		case $_event in
+		bell) [ -z "$_ticker" ] || kill -KILL "$_ticker"; _ticker='' ;;
+		started) _running=$_seq _pid=$_value ;;
+		ended) _running=''; end_stage ;;
 		esac
-		while read -r verb seq value <&7; do
-			case $verb in
-			run) echo "run $seq $value" >&3 ;;
-			stop) doomed=$seq grace=$value ;;
-			exit) [ -z "$running" ] || signal_stage KILL; echo exit >&3; return ;;
+		while read -r _verb _seq _value <&7; do
+			case $_verb in
+			run) echo "run $_seq $_value" >&3 ;;
+			stop) _doomed=$_seq _grace=$_value ;;
+			exit) [ -z "$_running" ] || signal_stage KILL; echo exit >&3; return ;;
 			esac
 		done
-		if [ -n "$running" ] && [ "$running" = "$doomed" ]; then
-			doomed='' stopped=$running
-			stop_stage "$grace"
+		if [ -n "$_running" ] && [ "$_running" = "$_doomed" ]; then
+			_doomed='' _stopped=$_running
+			stop_stage "$_grace"
 		fi
 	done
 }
 
 # A marker follows its stage's output through the same pipe, so it cannot overtake any.
 end_stage() {
-	[ "$seq" != "$stopped" ] || reason=stopped
-	[ "$reason" != none ] || [ -e "$folder/work" ] || reason=wiped
-	printf '\036%s %s %s %s;\n' "$nonce" "$seq" "$value" "$reason" >&4 || echo broken >&3
-	echo "done $seq $value $reason" >&6
+	[ "$_seq" != "$_stopped" ] || _reason=stopped
+	[ "$_reason" != none ] || [ -e "$_folder/work" ] || _reason=wiped
+	printf '\036%s %s %s %s;\n' "$_nonce" "$_seq" "$_value" "$_reason" >&4 || echo broken >&3
+	echo "done $_seq $_value $_reason" >&6
 }
 
 # Fails if the job has killed a part of the driver that cannot be started again. A stage runs in the
@@ -83,20 +83,20 @@ end_stage() {
 run_stages() {
 	trap : TERM HUP INT
 	listen &
-	listener=$!
+	_listener=$!
 	while :; do
-		read -r verb seq nonce <&3 || continue
-		[ "$verb" = run ] || { [ "$verb" = exit ]; return; }
+		read -r _verb _seq _nonce <&3 || continue
+		[ "$_verb" = run ] || { [ "$_verb" = exit ]; return; }
 		count_oom_kills
-		before=$kills
-		(exec_stage "$seq" "$folder/$seq.sh")
-		code=$?
+		_before=$_kills
+		(exec_stage "$_seq" "$_folder/$_seq.sh")
+		_code=$?
 		count_oom_kills
-		reason=none
-		[ "$kills" = "$before" ] || reason=oom
-		kill -0 "$vital" || return
-		kill -0 "$listener" || { listen & listener=$!; }
-		echo "ended $seq $code $reason $nonce" >&5
+		_reason=none
+		[ "$_kills" = "$_before" ] || _reason=oom
+		kill -0 "$_vital" || return
+		kill -0 "$_listener" || { listen & _listener=$!; }
+		echo "ended $_seq $_code $_reason $_nonce" >&5
 	done
 }
 
@@ -105,11 +105,11 @@ run_stages() {
 # SIGTERM is outlasted: an evicted job may still finish in its grace period. The main process itself
 # only waits, and so reaps every orphan. As process 1 it also outlives a job's SIGKILL, and can say so.
 serve() {
-	folder=$1 vital=$3
+	_folder=$1 _vital=$3
 	trap : TERM HUP INT
-	exec 3<>"$folder/queue" 5<>"$folder/events" 6>>"$folder/reports" 7<"$folder/work" 8>>"$folder/output" || exit
-	collect "$2" <"$folder/pipe" &
-	exec 4>"$folder/pipe"
+	exec 3<>"$_folder/queue" 5<>"$_folder/events" 6>>"$_folder/reports" 7<"$_folder/work" 8>>"$_folder/output" || exit
+	collect "$2" <"$_folder/pipe" &
+	exec 4>"$_folder/pipe"
 	echo ready >&6
 	(run_stages) 2>/dev/null && exit
 	set -- "The runner's own shells in this container were killed, as by kill -9 or pkill -9 in the job, so it cannot go on."
