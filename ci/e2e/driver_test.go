@@ -58,6 +58,19 @@ func TestAnEntrypointMayOpenItsOwnShell(t *testing.T) {
 	}
 }
 
+func TestACancelEndsAJobThatHasFrozenTheDriver(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	w.Start(harness.Config{})
+	job := w.Submit(gitlab.JobSpec{Script: []string{"kill -STOP -1", "@on", "sleep 600"}, After: []string{"@after"}})
+	w.Reach(job, "on")
+	job.Cancel()
+
+	w.Finish(job, gitlab.Canceled)
+	assert.Empty(t, job.Reached("after"))
+	w.AwaitNoLeftovers()
+}
+
 func TestAJobThatKillsEveryProcess(t *testing.T) {
 	t.Parallel()
 	w := harness.New(t)

@@ -155,6 +155,10 @@ func (r *stageRunner) start(ctx context.Context, seq int, s stage, e entry, scri
 		if err != nil {
 			script = "echo 'The runner could not send this stage again.'; exit 1"
 		}
+		// The predecessor's wait may be for a service that has died since, so it starts anew.
+		died := make(chan struct{})
+		close(died)
+		r.serviceDied = died
 		if shells.RunsUserCode(s.name, r.job) {
 			if err := r.commit(ctx); err != nil {
 				return err

@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -20,13 +21,15 @@ const (
 	reconnectTime = 2 * time.Minute
 )
 
+var errUnstoppable = spec.Fail(spec.SystemFailure, "a stage in the job's pod could not be stopped")
+
 // stageState is how a stage that has been sent is being waited for.
 type stageState int
 
 const (
 	// stageRunning lasts until the stage's limit.
 	stageRunning stageState = iota
-	// stageStopping follows a stop after which the job goes on, so it lasts until the job's own limit.
+	// stageStopping follows a stop after which the job goes on. It lasts until the pod has had time for that.
 	stageStopping
 	// stageDraining is for a stage whose end may never show. Its log is read for as long as that flows.
 	stageDraining
@@ -168,7 +171,11 @@ func (w *stageWatch) limit() (*limit, time.Time) {
 
 func (w *stageWatch) timeLeft() time.Duration {
 	_, end := w.limit()
-	return end.Sub(w.runner.claim.Now())
+	left := end.Sub(w.runner.claim.Now())
+	if w.state == stageStopping {
+		return min(left, stopWindow)
+	}
+	return left
 }
 
 // onTimer moves the stage on when its time is up. Time is judged only with proof of ownership, since a gap
@@ -181,6 +188,9 @@ func (w *stageWatch) onTimer(ctx context.Context) {
 	w.drain.giveUp = later(w.drain.giveUp, r.claim.Resumed().Add(maxDrain))
 	status := linkStatus{r.claim.Now(), r.log.cursor.Offset, link.SizeAtStop(), link.ConnectedFor(), r.resumed()}
 	switch {
+	case w.state == stageStopping && status.connectedFor >= stopWindow:
+		// No stage can follow one that does not end, as when the job has killed the shell that would stop it.
+		w.startDrain(outcome{Failure: cmp.Or(w.entry.Stop.Failure, errUnstoppable), Fatal: true}, stopWindow)
 	case w.state != stageDraining && w.timeLeft() > 0:
 		w.timer.Reset(w.timeLeft())
 	case w.state != stageDraining:
