@@ -140,7 +140,7 @@ bench-transfers: build out/transferbench ## Measure artifacts and caches beside 
 	@exec out/transferbench $(if $(HELPER),-helper $(HELPER)) $(ARGS)
 
 .PHONY: test-emulators
-test-emulators: ## Test the cache against Azurite (needs npm) and fake-gcs-server too
+test-emulators: ## Test the cache against Azurite (needs npm) and fake-gcs-server, and secrets against Moto
 	STORAGE_EMULATORS=1 go test -count=1 -v -timeout 30m ./ci/storage
 
 # These are built and then run, because `go run` does not pass a SIGTERM on.
