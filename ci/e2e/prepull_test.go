@@ -178,6 +178,17 @@ func TestPrepullManagersTakeTurns(t *testing.T) {
 	w.Throughout(3*time.Second, "no further pod is made", func() bool { return len(pullPodsMade(w)) == made })
 }
 
+func TestPrepullWorksWithoutWatchUnderALimitRange(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	w.Grant(harness.StockRole.Without("pods", "watch"))
+	w.Apply(`{apiVersion: v1, kind: LimitRange, metadata: {name: floor}, spec: {limits: [{type: Container, min: {memory: 16Mi}}]}}`)
+	runner := w.Start(harness.Config{Kubernetes: poolOf("prepull_recent = 1", "idle_count = 1")})
+	awaitImage(w, runner, harness.HelperImage(), "pulled")
+	assert.Contains(t, runner.Log(), "goes by a listing every 10s")
+	assert.Equal(t, "16Mi", pullPodsMade(w)[0].Spec.Containers[0].Resources.Requests.Memory().String())
+}
+
 // A pull that hangs holds up the node's other pulls, so this test has the cluster to itself.
 func TestPrepullGivesWayToAJobAndGoesWithThePool(t *testing.T) {
 	w := harness.Exclusive(t)
@@ -195,7 +206,7 @@ func TestPrepullGivesWayToAJobAndGoesWithThePool(t *testing.T) {
 	awaitNoPullPod(w)
 	poolFinish(w, job)
 
-	// A new process does not wait for the quota to settle.
+	// A new process has not seen the refusal, so it pulls at once.
 	runner.Signal(syscall.SIGTERM)
 	runner.Wait()
 	before := len(pullPodsMade(w))
