@@ -22,10 +22,14 @@ func Read(path string) ([]byte, error) {
 	}
 	defer file.Close()
 
-	decoded := transform.NewReader(file, unicode.BOMOverride(transform.Nop))
-	text, err := io.ReadAll(io.LimitReader(decoded, MaxSize+1))
+	text, err := io.ReadAll(io.LimitReader(NewReader(file), MaxSize+1))
 	if len(text) > MaxSize {
 		return nil, fmt.Errorf("%s is over the limit of %d MiB for a configuration file", path, MaxSize>>20)
 	}
 	return text, err
+}
+
+// NewReader decodes a stream of any size as Read does a file.
+func NewReader(r io.Reader) io.Reader {
+	return transform.NewReader(r, unicode.BOMOverride(transform.Nop))
 }

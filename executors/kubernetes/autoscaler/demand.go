@@ -154,7 +154,7 @@ func (d *demand) tryReserve(r *reservation) (release func(), changed <-chan stru
 
 // preemptive reports whether each job needs a pause pod. Callers of this and the next two methods hold mu.
 func (d *demand) preemptive(now time.Time) bool {
-	return d.schedule.policyAt(now).PreemptiveMode && d.health.worthWaiting()
+	return d.schedule.rules.RuleAt(now).Policy.PreemptiveMode && d.health.worthWaiting()
 }
 
 func (d *demand) capacity() int {

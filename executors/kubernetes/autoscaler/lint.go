@@ -7,6 +7,7 @@ import (
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
+	"github.com/gitlabrunner/gitlab-runner/internal/sizing"
 )
 
 const noRequestsWarning = "kubernetes.autoscaler: pause pods request nothing, so they hold no room; " +
@@ -37,15 +38,15 @@ func (s schedule) hiddenPolicies() []string {
 	start := time.Date(2028, time.January, 1, 0, 0, 0, 0, time.UTC)
 	end := start.AddDate(1, 0, 0)
 	var warnings []string
-	for i, set := range s.periods {
-		winner := noPolicy
+	for i := range s.policies {
+		winner := sizing.NoPolicy
 		for t := start; t.Before(end) && winner != i; t = t.Add(time.Minute) {
-			if set.Contains(t) {
-				winner = s.indexAt(t)
+			if s.rules.Covers(i, t) {
+				winner = s.rules.IndexAt(t)
 			}
 		}
 		key := fmt.Sprintf("kubernetes.autoscaler.policy[%d]", i)
-		if winner == noPolicy {
+		if winner == sizing.NoPolicy {
 			warnings = append(warnings, key+": never applies, because its periods name no date that exists")
 		} else if winner != i {
 			warnings = append(warnings, fmt.Sprintf("%s: never applies, because the last matching policy wins "+

@@ -12,6 +12,7 @@ import (
 	clocktest "k8s.io/utils/clock/testing"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/internal/sizing"
 )
 
 var monday = time.Date(2026, time.March, 2, 12, 0, 0, 0, time.UTC)
@@ -105,7 +106,7 @@ func TestPolicyProperties(t *testing.T) {
 			now := clock.Now()
 			if between := d.need(); between.desiredSize >= between.target {
 				if between.target < last.target {
-					require.GreaterOrEqual(t, now.Sub(lastMet), min(idleTime, noPolicyIdleTime), "seed %d: shrank early", seed)
+					require.GreaterOrEqual(t, now.Sub(lastMet), min(idleTime, sizing.NoPolicyIdleTime), "seed %d: shrank early", seed)
 				}
 				last, lastMet = between, now
 			}
@@ -116,12 +117,12 @@ func TestPolicyProperties(t *testing.T) {
 			require.GreaterOrEqual(t, n.target, n.desiredSize, "seed %d: growth waited", seed)
 			require.Equal(t, n.target, capped(n.target, limit), "seed %d: past max_pause_pods", seed)
 			if n.target < last.target {
-				require.GreaterOrEqual(t, now.Sub(lastMet), min(idleTime, noPolicyIdleTime), "seed %d: shrank early", seed)
+				require.GreaterOrEqual(t, now.Sub(lastMet), min(idleTime, sizing.NoPolicyIdleTime), "seed %d: shrank early", seed)
 			}
 			if n.target == n.desiredSize {
 				lastMet = now
 			}
-			require.LessOrEqual(t, now.Sub(lastMet), max(idleTime, noPolicyIdleTime), "seed %d: held too long", seed)
+			require.LessOrEqual(t, now.Sub(lastMet), max(idleTime, sizing.NoPolicyIdleTime), "seed %d: held too long", seed)
 			last = n
 		}
 		clock.Step(time.Hour)

@@ -1,0 +1,142 @@
+package replay
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/internal/history"
+	"github.com/gitlabrunner/gitlab-runner/internal/sizing"
+)
+
+// A history with fewer jobs or days than these is too little to go by. Each half then lacks a whole week.
+const (
+	enoughJobs = 200
+	enoughDays = 14
+)
+
+// Options is all that a replay needs besides the jobs.
+type Options struct {
+	Model Model
+	// Present is the runner's policies, if it has any.
+	Present []common.AutoscalerPolicyConfig
+	// MaxPausePods caps every candidate, unless it is 0.
+	MaxPausePods int
+	// Zone is the time zone of the schedules that are tried. It must have an IANA name.
+	Zone *time.Location
+}
+
+// Replay is a history, ready to be played under any policy.
+type Replay struct {
+	jobs    []history.Job
+	options Options
+	// middle divides the earlier part, on which policies are chosen, from the later.
+	first, middle, last, end time.Time
+}
+
+// Result is one candidate's score.
+type Result struct {
+	Candidate Candidate
+	Score     Score
+}
+
+// New prepares jobs, which must be at least one, in the order of their start.
+func New(jobs []history.Job, options Options) *Replay {
+	r := &Replay{jobs: jobs, options: options, first: jobs[0].Start, last: jobs[len(jobs)-1].Start}
+	r.middle, r.end = r.first.Add(r.last.Sub(r.first)/2), r.last.Add(time.Nanosecond)
+	for _, job := range jobs {
+		if end := job.Start.Add(job.Duration); end.After(r.end) {
+			r.end = end
+		}
+	}
+	return r
+}
+
+// days counts a day that has begun as a whole one.
+func (r *Replay) days() int { return int(math.Ceil(r.last.Sub(r.first).Hours() / 24)) }
+
+// Caveats returns sentences on why the figures may mislead.
+func (r *Replay) Caveats() []string {
+	var caveats []string
+	if len(r.jobs) < enoughJobs || r.days() < enoughDays {
+		caveats = append(caveats, fmt.Sprintf("This is too little history to size a pool by: that takes %d jobs and %d days.", enoughJobs, enoughDays))
+	}
+	if r.days() < enoughDays {
+		caveats = append(caveats, "No schedule is tried on so few days.")
+	}
+	if slices.ContainsFunc(r.options.Present, func(p policy) bool { return p.PreemptiveMode }) {
+		caveats = append(caveats, "With preemptive_mode, jobs wait in GitLab's queue, which the history does not show. Real bursts may have been wider.")
+	}
+	return caveats
+}
+
+// Compare scores the present policy, no pool and a range of others on the whole history.
+func (r *Replay) Compare() ([]Result, error) {
+	var results []Result
+	for _, candidate := range append(r.baselines(), r.samples()...) {
+		score, err := r.play(candidate, window{r.first, r.end})
+		if err != nil {
+			return nil, err
+		}
+		results = append(results, Result{candidate, score})
+	}
+	return results, nil
+}
+
+func (r *Replay) play(candidate Candidate, scored window) (Score, error) {
+	schedule, err := sizing.NewSchedule(candidate.Policies, r.options.MaxPausePods)
+	if err != nil {
+		return Score{}, err
+	}
+	return simulate(r.jobs, schedule, r.options.Model, scored), nil
+}
+
+func (r *Replay) baselines() []Candidate {
+	if len(r.options.Present) == 0 {
+		return []Candidate{{Name: NoPoolName}}
+	}
+	return []Candidate{{PresentName, r.options.Present}, {Name: NoPoolName}}
+}
+
+// samples returns a few candidates of each kind, in sizes that suit the history.
+func (r *Replay) samples() []Candidate {
+	sizes := sampleSizes(sizing.Capped(widestBurst(r.jobs, r.options.Model.NodeBoot), r.options.MaxPausePods))
+	var samples []Candidate
+	for _, size := range sizes {
+		samples = append(samples, fixed(size))
+	}
+	samples = append(samples, scaled(0.5, 0)(0), scaled(1, 0)(0), scaled(1, 30*time.Minute)(0))
+	families := []family{onDemand(time.Hour)}
+	if r.days() >= enoughDays {
+		busy := busiestHours(r.jobs, r.options.Zone, weekdays, 0.8)
+		families = append(families, scheduled(busy, r.options.Zone, 0), scheduled(busy, r.options.Zone, 0.5))
+	}
+	for _, family := range families {
+		for _, size := range slices.Compact([]int{sizes[len(sizes)/2], sizes[len(sizes)*2/3]}) {
+			samples = append(samples, family(size))
+		}
+	}
+	// Half of one pod is none, so two families can give the same candidate.
+	return slices.CompactFunc(samples, func(a, b Candidate) bool { return a.Name == b.Name })
+}
+
+// sampleSizes returns up to ten round numbers that end with largest.
+func sampleSizes(largest int) []int {
+	var sizes []int
+	for size := 1; size < largest; size *= 2 {
+		sizes = append(sizes, size)
+		if size >= 8 && size*3/2 < largest {
+			sizes = append(sizes, size*3/2)
+		}
+	}
+	sizes = append(sizes, largest)
+	return sizes[max(len(sizes)-10, 0):]
+}
+
+// countBefore returns how many jobs start before t.
+func countBefore(jobs []history.Job, t time.Time) int {
+	count, _ := slices.BinarySearchFunc(jobs, t, func(job history.Job, t time.Time) int { return job.Start.Compare(t) })
+	return count
+}
