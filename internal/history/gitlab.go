@@ -18,7 +18,7 @@ import (
 const (
 	// TokenVariable names the environment variable that holds a token with the scope read_api.
 	TokenVariable = "GITLAB_TOKEN"
-	// RequestsPerSecond and MaxPages bound the load on GitLab.
+	// RequestsPerSecond and MaxPages bound the load on GitLab, which may limit a user to 330 of these calls a minute.
 	RequestsPerSecond = 4
 	MaxPages          = 2000
 
@@ -82,9 +82,18 @@ func (g GitLab) newClient() (*gitlab.Client, error) {
 		g.Progress(fmt.Sprintf("GitLab is busy or out of reach; asking again in %s", delay.Round(time.Second)))
 		return delay
 	}
+	// A failure before GitLab's first answer is likely to come from a wrong address or certificate, so it is not retried.
+	reached := false
+	retry := func(ctx context.Context, response *http.Response, err error) (bool, error) {
+		if err != nil {
+			return reached && ctx.Err() == nil, nil
+		}
+		reached = true
+		return response.StatusCode == http.StatusTooManyRequests || response.StatusCode >= http.StatusInternalServerError, nil
+	}
 	limitSize := func(next http.RoundTripper) http.RoundTripper { return sizeLimit{next} }
 	return gitlab.NewClient(g.Token, gitlab.WithBaseURL(g.URL), gitlab.WithHTTPClient(g.HTTP), gitlab.WithInterceptor(limitSize),
-		gitlab.WithCustomLimiter(g.Limiter), gitlab.WithCustomRetryMax(maxRetries), gitlab.WithCustomBackoff(wait))
+		gitlab.WithCustomLimiter(g.Limiter), gitlab.WithCustomRetry(retry), gitlab.WithCustomRetryMax(maxRetries), gitlab.WithCustomBackoff(wait))
 }
 
 // sizeLimit fails the reading of an answer that is over maxPageSize.

@@ -4,12 +4,16 @@ package history
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"time"
+
+	"golang.org/x/text/runes"
+	"golang.org/x/text/transform"
 
 	"github.com/gitlabrunner/gitlab-runner/internal/textfile"
 )
@@ -82,12 +86,23 @@ type FileOptions struct {
 	Runner Runner
 }
 
+// macLineEnds converts the line ends of Excel's "CSV (Macintosh)".
+var macLineEnds = runes.Map(func(r rune) rune {
+	if r == '\r' {
+		return '\n'
+	}
+	return r
+})
+
 // Read reads a CSV file if its first lines have a header with the two columns, and otherwise a JSON log.
 func Read(file io.Reader, opts FileOptions) (History, error) {
 	text := bufio.NewReaderSize(textfile.NewReader(file), maxLine)
 	head, err := text.Peek(maxLine)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return History{}, err
+	}
+	if bytes.Contains(head, []byte("\r")) && !bytes.Contains(head, []byte("\n")) {
+		return Read(transform.NewReader(text, macLineEnds), opts)
 	}
 	header, found := findHeader(head)
 	if found {

@@ -42,7 +42,7 @@ type logLine struct {
 	Time    time.Time `json:"time"`
 	Job     int64     `json:"job"`
 	// Duration counts from the job's pickup, also if another manager picked it up. Waiting is the part of it
-	// in which the job's pod had no node.
+	// before the job's pod had a node; upstream's runner does not log that.
 	Duration *float64 `json:"duration_s"`
 	Waiting  float64  `json:"waiting_s"`
 }

@@ -45,7 +45,8 @@ func (r Report) Text() string {
 	out.WriteString("\n" + r.table() + "\n" + plot(r.Results))
 	if r.Recommendation != nil {
 		out.WriteString("\n" + r.verdict() + "\n")
-		if toml := recommendedTOML(r.Recommendation); toml != "" {
+		toml := recommendedTOML(r.Recommendation)
+		if toml != "" {
 			out.WriteString("Use this in place of the runner's policies:\n\n" + toml)
 		}
 	}

@@ -65,7 +65,7 @@ func Describe(runner *common.RunnerConfig) string {
 	var counts []int
 	scales := false
 	for _, policy := range config.Policy {
-		counts = append(counts, capped(policy.IdleCount, config.MaxPausePods))
+		counts = append(counts, sizing.Capped(policy.IdleCount, config.MaxPausePods))
 		scales = scales || policy.ScaleFactor > 0
 	}
 	text := fmt.Sprintf("%d pause pods", slices.Max(counts))

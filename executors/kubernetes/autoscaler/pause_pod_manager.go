@@ -16,6 +16,7 @@ import (
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
+	"github.com/gitlabrunner/gitlab-runner/internal/sizing"
 )
 
 // The three managed labels. They alone select a pool's pods.
@@ -112,7 +113,7 @@ func withoutReserved(entries map[string]string, setting string, log logrus.Field
 	return kept
 }
 
-func setReplicas(d *appsv1.Deployment, n int) { d.Spec.Replicas = new(int32(capped(n, 0))) }
+func setReplicas(d *appsv1.Deployment, n int) { d.Spec.Replicas = new(int32(sizing.Capped(n, 0))) }
 
 func replicas(d *appsv1.Deployment) int {
 	if d == nil || d.Spec.Replicas == nil {

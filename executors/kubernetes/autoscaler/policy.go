@@ -32,8 +32,6 @@ func (s schedule) desiredSize(jobs int, now time.Time) int {
 	return s.rules.RuleAt(now).DesiredSize(jobs)
 }
 
-func capped(n, limit int) int { return sizing.Capped(n, limit) }
-
 // cooldown is a sizing.Cooldown as the pool's record stores it.
 type cooldown struct {
 	Size  int       `json:"size"`

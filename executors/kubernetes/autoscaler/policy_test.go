@@ -115,7 +115,7 @@ func TestPolicyProperties(t *testing.T) {
 			}
 			n := d.need()
 			require.GreaterOrEqual(t, n.target, n.desiredSize, "seed %d: growth waited", seed)
-			require.Equal(t, n.target, capped(n.target, limit), "seed %d: past max_pause_pods", seed)
+			require.Equal(t, n.target, sizing.Capped(n.target, limit), "seed %d: past max_pause_pods", seed)
 			if n.target < last.target {
 				require.GreaterOrEqual(t, now.Sub(lastMet), min(idleTime, sizing.NoPolicyIdleTime), "seed %d: shrank early", seed)
 			}
