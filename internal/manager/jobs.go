@@ -23,6 +23,8 @@ type activeJob struct {
 	// The manager's lock guards these.
 	stage      string
 	stageBegan time.Time
+	// waited is the time from pickup until the job's first pod had a node. It is nil before that, and after a takeover.
+	waited *time.Duration
 }
 
 // admit gives a new job its concurrency IDs and its slot. The caller is inside update.
@@ -83,7 +85,7 @@ func (m *manager) execute(r *runner, job *activeJob, placed func(), run func(con
 	})
 	m.setStage(job, "")
 	took := m.clock.Since(job.assignment.Received)
-	log := job.log.WithField("duration_s", took.Round(time.Millisecond).Seconds())
+	log := job.log.WithFields(m.timeFields(job, took))
 	switch {
 	case result.handedOver:
 		log.Info("Another manager has taken the job over")
@@ -100,6 +102,25 @@ func (m *manager) execute(r *runner, job *activeJob, placed func(), run func(con
 		r.executor.setJobs(len(r.jobs))
 		m.lastJob = m.clock.Now()
 	})
+}
+
+func (m *manager) notePlaced(job *activeJob) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if job.waited == nil {
+		job.waited = new(m.clock.Since(job.assignment.Received))
+	}
+}
+
+// timeFields returns the times that the log gives at a job's end. pool --replay reads them.
+func (m *manager) timeFields(job *activeJob, took time.Duration) logrus.Fields {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	fields := logrus.Fields{"duration_s": took.Round(time.Millisecond).Seconds()}
+	if job.waited != nil {
+		fields["waiting_s"] = job.waited.Round(time.Millisecond).Seconds()
+	}
+	return fields
 }
 
 // contain keeps a panic to the job that met it.

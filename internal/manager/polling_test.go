@@ -3,6 +3,7 @@ package manager
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"net/http"
 	"syscall"
@@ -294,5 +295,18 @@ func TestAJobThatCannotBeReadIsFailedByName(t *testing.T) {
 		w.manager.maxJobs = 1
 		w.start(configOf(1, entry("a")))
 		assert.Equal(t, []string{"9: too large"}, w.site("a").failed)
+	})
+}
+
+func TestTheLogSaysHowLongAJobWaitedForItsFirstNode(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		job := w.submit("a", 1)[0]
+		w.start(configOf(1, entry("a")))
+		waited := time.Since(job.assignment.Received)
+		job.progress.placed()
+		w.pass(time.Minute)
+		job.progress.placed()
+		job.finish(outcome{})
+		assert.Equal(t, 1, w.timesLogged(fmt.Sprint("waiting_s:", waited.Seconds(), "]")))
 	})
 }

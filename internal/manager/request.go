@@ -99,7 +99,11 @@ func (m *manager) ask(r *runner, q *request, release func()) {
 		}
 	})
 	if job != nil {
-		m.execute(r, job, release, func(ctx context.Context, p progress) outcome {
+		placed := func() {
+			m.notePlaced(job)
+			release()
+		}
+		m.execute(r, job, placed, func(ctx context.Context, p progress) outcome {
 			return r.executor.run(ctx, q.session, *offer.Job, p)
 		})
 	}
