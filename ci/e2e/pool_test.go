@@ -25,21 +25,24 @@ func poolOf(settings, policy string) string {
 // poolSlots gives nodes a resource that only this world knows, so that it can fill the cluster
 // alone. It returns a config whose jobs need one unit each.
 func poolSlots(t *testing.T, w *harness.World, slots map[string]int) harness.Config {
-	resource := "e2e.invalid/" + w.Namespace
-	offer := func(node, amount string) error {
-		patch := fmt.Sprintf(`{"status":{"capacity":{%[1]q:%[2]s},"allocatable":{%[1]q:%[2]s}}}`, resource, amount)
-		_, err := w.Core.Nodes().Patch(w.Ctx, node, types.MergePatchType, []byte(patch), metav1.PatchOptions{}, "status")
-		return err
-	}
 	for node, count := range slots {
-		require.NoError(t, offer(node, fmt.Sprintf(`"%d"`, count)))
-		t.Cleanup(func() { assert.NoError(t, offer(node, "null")) })
+		offerSlots(t, w, node, fmt.Sprintf(`"%d"`, count))
+		t.Cleanup(func() { offerSlots(t, w, node, "null") })
 	}
 	return harness.Config{
 		Runner: "feature_flags = {FF_USE_ADVANCED_POD_SPEC_CONFIGURATION = true}",
 		Kubernetes: fmt.Sprintf(`pod_spec = [{name = "slot", patch = "containers: [{name: build, resources: {limits: {%s: 1}}}]"}]`,
-			resource) + "\n",
+			slotResource(w)) + "\n",
 	}
+}
+
+func slotResource(w *harness.World) string { return "e2e.invalid/" + w.Namespace }
+
+// offerSlots sets a node's number of slots to a JSON value.
+func offerSlots(t *testing.T, w *harness.World, node, amount string) {
+	patch := fmt.Sprintf(`{"status":{"capacity":{%[1]q:%[2]s},"allocatable":{%[1]q:%[2]s}}}`, slotResource(w), amount)
+	_, err := w.Core.Nodes().Patch(w.Ctx, node, types.MergePatchType, []byte(patch), metav1.PatchOptions{}, "status")
+	require.NoError(t, err)
 }
 
 func poolHeldJob(w *harness.World, script ...string) *gitlab.Job {

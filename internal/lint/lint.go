@@ -34,7 +34,7 @@ func Traps(loaded *config.Loaded) []config.Problem {
 		if _, reason := config.WhySkipped(runner); reason != "" {
 			continue
 		}
-		for _, found := range runnerTraps(runner) {
+		for _, found := range slices.Concat(runnerTraps(runner), sharedNodeTraps(runner, loaded.All)) {
 			problems = append(problems, loaded.ProblemAt(i, found.key, found.advice))
 		}
 	}
