@@ -80,6 +80,12 @@ func TestCSVFaultsNameTheirCause(t *testing.T) {
 	}
 }
 
+func TestTheLongestOfJobsThatStartTogetherGoesFirst(t *testing.T) {
+	past, err := read("start,duration_s\n1773403200,1\n1773403200,60", FileOptions{})
+	require.NoError(t, err)
+	assert.Equal(t, []Job{{noon, time.Minute}, {noon, time.Second}}, past.Jobs)
+}
+
 func TestCSVSaysWhatItAssumes(t *testing.T) {
 	past, err := read("start,duration_s\n2026-03-13 12:00,5", FileOptions{})
 	require.NoError(t, err)

@@ -48,8 +48,9 @@ func newHistory(jobs []Job, notes []string) (History, error) {
 	if len(jobs) == 0 {
 		return History{}, errors.New("there is too little history to replay: no finished job was found")
 	}
+	// Of jobs that start together the longest go first, so that a replay does not count on short ones to free room.
 	slices.SortFunc(jobs, func(a, b Job) int {
-		return cmp.Or(a.Start.Compare(b.Start), cmp.Compare(a.Duration, b.Duration))
+		return cmp.Or(a.Start.Compare(b.Start), cmp.Compare(b.Duration, a.Duration))
 	})
 	first, last := jobs[0].Start, jobs[len(jobs)-1].Start
 	if last.Sub(first) > maxSpan {
