@@ -178,6 +178,20 @@ func TestPrepullManagersTakeTurns(t *testing.T) {
 	w.Throughout(3*time.Second, "no further pod is made", func() bool { return len(pullPodsMade(w)) == made })
 }
 
+func TestPrepullServesThePoolOfAManagerThatCrashed(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	r, secret := startRunnersRegistry(t, w)
+	image := r.push(t, w, "app")
+	first := w.Start(harness.Config{Kubernetes: secret + poolOf("", "idle_count = 1")})
+	left := w.AwaitPausePods(1)[0]
+	first.Kill()
+
+	second := w.Start(harness.Config{Kubernetes: secret + poolOf(fmt.Sprintf("prepull_images = [%q]", image), "idle_count = 1")})
+	awaitImage(w, second, image, "pulled")
+	assert.Equal(t, left.UID, pullPodsMade(w)[0].OwnerReferences[0].UID, "the pulls do not wait for the takeover")
+}
+
 func TestPrepullWorksWithoutWatchUnderALimitRange(t *testing.T) {
 	t.Parallel()
 	w := harness.New(t)

@@ -132,7 +132,7 @@ func (p *kubernetesPlatform) open(s session, adopt func(work)) executor {
 	e.session.Store(current)
 	e.pool = autoscaler.New(autoscaler.Options{Runner: p.poolConfig(runner), SystemID: p.SystemID, Log: log, Clock: p.clock, Metrics: p.poolMetrics})
 	e.puller = prepull.New(prepull.Options{
-		Runner: runner, SystemID: p.SystemID, Connect: kubeexecutor.Connect, Log: log, Clock: p.clock, Metrics: p.pullMetrics,
+		Runner: runner, SystemID: p.SystemID, Connect: kubeexecutor.Connect, InPool: e.pool.Counts, Log: log, Clock: p.clock, Metrics: p.pullMetrics,
 	})
 	e.jobs = kubeexecutor.New(kubeexecutor.Options{
 		Runner: runner, SystemID: p.SystemID, Log: log, Clock: p.clock, Metrics: p.podMetrics, Process: store.ThisProcess(), Connect: kubeexecutor.Connect,

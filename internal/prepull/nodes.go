@@ -26,18 +26,17 @@ func (ns nodes) use(name string, now time.Time) *node {
 }
 
 // observe takes in the namespace's pods, and returns the results of the pulls that have ended, by node.
-func (ns nodes) observe(plan *Plan, runnerPods []runnerPod, pullPods []pullPod, now time.Time) map[string]result {
+func (ns nodes) observe(poolID string, inPool func(labels.Set) bool, runnerPods []runnerPod, pullPods []pullPod, now time.Time) map[string]result {
 	maps.DeleteFunc(ns, func(_ string, n *node) bool { return now.Sub(n.lastUsed) >= forgetAfter })
 	for _, n := range ns {
 		n.pausePod, n.jobStarting = nil, false
 	}
-	pool := labels.SelectorFromValidatedSet(plan.pool.Spec.Selector.MatchLabels)
 	for _, pod := range runnerPods {
 		if pod.node == "" {
 			continue
 		}
 		n := ns.use(pod.node, now)
-		if pool.Matches(pod.pauseLabels) {
+		if pod.pauseLabels != nil && inPool(pod.pauseLabels) {
 			n.pausePod = &pod
 		}
 		// A pod that will never start must not hold the node back for good.
@@ -51,7 +50,7 @@ func (ns nodes) observe(plan *Plan, runnerPods []runnerPod, pullPods []pullPod, 
 			pulls[pod.node] = &pod
 		}
 	}
-	results, poolID := map[string]result{}, plan.poolID()
+	results := map[string]result{}
 	for name, n := range ns {
 		if r := n.observe(pulls[name], poolID, now); r != nil {
 			results[name] = *r

@@ -6,17 +6,21 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/labels"
 )
 
+var ourLabels = labels.Set{"pool": "ours"}
+
+func inPool(pod labels.Set) bool { return labels.Equals(pod, ourLabels) }
+
 func TestWhichNodesMayPull(t *testing.T) {
-	plan := planFor(t, "autoscaler.prepull_recent = 1"+withPool)
-	pause := runnerPod{node: "n", pauseLabels: plan.pool.Spec.Template.Labels}
+	pause := runnerPod{node: "n", pauseLabels: ourLabels}
 	for name, c := range map[string]struct {
 		pods []runnerPod
 		want verb
 	}{
 		"our pause pod":                     {[]runnerPod{pause}, pull},
-		"another pool's":                    {[]runnerPod{{node: "n", pauseLabels: map[string]string{"runner.gitlab.com/pause-pod": "true"}}}, wait},
+		"another pool's":                    {[]runnerPod{{node: "n", pauseLabels: labels.Set{"pool": "theirs"}}}, wait},
 		"only a job":                        {[]runnerPod{{node: "n"}}, wait},
 		"ours, beside a running job":        {[]runnerPod{pause, {node: "n"}}, pull},
 		"ours, beside a starting job":       {[]runnerPod{{node: "n", startingSince: noon}, pause}, wait},
@@ -25,19 +29,18 @@ func TestWhichNodesMayPull(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			ns := nodes{}
-			ns.observe(plan, c.pods, nil, noon)
+			ns.observe("ours", inPool, c.pods, nil, noon)
 			assert.Equal(t, c.want, decide(ns["n"], []image{{name: "a"}}, admitting, noon).verb)
 		})
 	}
 }
 
 func TestAPullThatNeverEndsIsSlowAndThenFails(t *testing.T) {
-	plan := planFor(t, "autoscaler.prepull_recent = 1"+withPool)
-	pause := []runnerPod{{node: "n", pauseLabels: plan.pool.Spec.Template.Labels}}
-	stuck := []pullPod{{name: podName("n"), node: "n", pool: plan.poolID(), image: "a", stage: pulling}}
+	pause := []runnerPod{{node: "n", pauseLabels: ourLabels}}
+	stuck := []pullPod{{name: podName("n"), node: "n", pool: "ours", image: "a", stage: pulling}}
 	ns, now := nodes{}, noon
 	for ; now.Sub(noon) < timeLimit; now = now.Add(10 * time.Second) {
-		require.Empty(t, ns.observe(plan, pause, stuck, now))
+		require.Empty(t, ns.observe("ours", inPool, pause, stuck, now))
 		want := coverage{waiting: 1}
 		if now.Sub(noon) >= slowAfter {
 			want = coverage{slow: 1, failure: Failure{"a", "n", "the pull is still under way after 1m0s"}}
@@ -45,12 +48,12 @@ func TestAPullThatNeverEndsIsSlowAndThenFails(t *testing.T) {
 		require.Equal(t, want, ns.coverage("a", now))
 	}
 
-	ns["n"].record(ns.observe(plan, pause, stuck, now)["n"], now)
+	ns["n"].record(ns.observe("ours", inPool, pause, stuck, now)["n"], now)
 	assert.Equal(t, coverage{failed: 1, failure: Failure{"a", "n", "the pull has not ended after 10m0s"}}, ns.coverage("a", now))
 	assert.Equal(t, now.Add(slowFailureFactor*timeLimit), ns["n"].images["a"].next)
-	assert.Empty(t, ns.observe(plan, pause, stuck, now), "a result counts once")
+	assert.Empty(t, ns.observe("ours", inPool, pause, stuck, now), "a result counts once")
 
-	ns.observe(plan, nil, nil, now.Add(forgetAfter))
+	ns.observe("ours", inPool, nil, nil, now.Add(forgetAfter))
 	assert.Empty(t, ns)
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 	"golang.org/x/time/rate"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/clock"
 	"k8s.io/utils/ptr"
 
@@ -39,9 +40,11 @@ type Options struct {
 	Runner   *common.RunnerConfig
 	SystemID string
 	Connect  func(*common.KubernetesConfig) (*kube.Client, error)
-	Log      logrus.FieldLogger
-	Clock    clock.Clock
-	Metrics  *Metrics
+	// InPool reports whether a pause pod with these labels is one of the pool's.
+	InPool  func(labels.Set) bool
+	Log     logrus.FieldLogger
+	Clock   clock.Clock
+	Metrics *Metrics
 }
 
 // Puller pulls images for one runner's pool. It makes no call while the config has neither prepull_images nor
@@ -138,7 +141,7 @@ func (p *Puller) serve(ctx context.Context, runner *common.RunnerConfig) error {
 
 func (p *Puller) newReconciler(client *kube.Client, namespace string) *reconciler {
 	return &reconciler{
-		pods: client.API.Core.Pods(namespace), clock: p.opts.Clock, log: p.opts.Log, recent: &p.recent, nodes: nodes{},
+		pods: client.API.Core.Pods(namespace), clock: p.opts.Clock, log: p.opts.Log, recent: &p.recent, nodes: nodes{}, inPool: p.opts.InPool,
 		status:       &status{log: p.opts.Log, metrics: p.opts.Metrics, deployments: client.API.Apps.Deployments(namespace), systemID: p.opts.SystemID},
 		quotaFullAt:  func() time.Time { return ptr.Deref(p.quotaFullAt.Load(), time.Time{}) },
 		refusalWaits: backoff.New(firstRefusalWait, lastRefusalWait),

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/time/rate"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/utils/clock"
 
@@ -35,6 +36,7 @@ type reconciler struct {
 	log    logrus.FieldLogger
 	recent *imagelist.Recent
 	status *status
+	inPool func(labels.Set) bool
 	// quotaFullAt returns when a quota last refused a job's pod.
 	quotaFullAt func() time.Time
 
@@ -49,7 +51,7 @@ type reconciler struct {
 
 func (r *reconciler) pass(ctx context.Context, plan *Plan, runnerPods []runnerPod, pullPods []pullPod) {
 	now := r.clock.Now()
-	results := r.nodes.observe(plan, runnerPods, pullPods, now)
+	results := r.nodes.observe(plan.poolID(), r.inPool, runnerPods, pullPods, now)
 	wanted := plan.wanted(r.recent.Ranking(r.wanted, now), func(image string) coverage { return r.nodes.coverage(image, now) })
 	r.wanted = nil
 	for _, image := range wanted {

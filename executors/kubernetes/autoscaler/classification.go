@@ -5,6 +5,8 @@ import (
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 )
 
 // moveTimeout is how long inherited pods stay if their replacements do not start.
@@ -27,6 +29,17 @@ func (c classification) others() []*appsv1.Deployment {
 func (c classification) ready() int {
 	sameName := countPods(slices.Concat(c[shared], c[unconfirmed])...)
 	return countPods(c.held()...).ready + max(sameName.ready, largestHolder(c[awaited]).ready)
+}
+
+// selectors returns those of the pools that count as this manager's.
+func (c classification) selectors() (selectors []labels.Selector) {
+	for _, d := range slices.Concat(c.held(), c[shared], c[unconfirmed], c[awaited]) {
+		selector, err := metav1.LabelSelectorAsSelector(d.Spec.Selector)
+		if err == nil {
+			selectors = append(selectors, selector)
+		}
+	}
+	return selectors
 }
 
 // sizes splits target between the owned pool and each inherited one. A selector cannot change, so pods

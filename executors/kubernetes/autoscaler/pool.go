@@ -9,11 +9,13 @@ package autoscaler
 import (
 	"context"
 	"crypto/rand"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/clock"
 
@@ -153,6 +155,13 @@ func (p *Pool) Reserve(ctx context.Context) (held context.Context, release func(
 			return nil, nil, context.Cause(ctx)
 		}
 	}
+}
+
+// Counts reports whether a pause pod with these labels holds room for this manager's jobs. After a crash and
+// in a rollout, those of the earlier manager do.
+func (p *Pool) Counts(pod labels.Set) bool {
+	selectors := p.reconciler.selectors.Load()
+	return selectors != nil && slices.ContainsFunc(*selectors, func(s labels.Selector) bool { return s.Matches(pod) })
 }
 
 // ShrinkForQuota removes some pause pods, so that a ResourceQuota admits a job's pod. Call it each

@@ -3,12 +3,14 @@ package autoscaler
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
 	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/clock"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
@@ -84,6 +86,9 @@ type reconciler struct {
 	// target is the size that the last pass aimed at.
 	target                            int
 	nextPass, lastChange, lastSuccess time.Time
+
+	// selectors match the pause pods that count as this manager's. Other goroutines read it.
+	selectors atomic.Pointer[[]labels.Selector]
 }
 
 // namespaceState is what the reconciler forgets when the runner moves to another namespace or cluster.
@@ -163,6 +168,7 @@ func (r *reconciler) reconcile(ctx context.Context) (time.Duration, error) {
 	}
 	r.ns.snapshot = r.ns.snapshot.observe(listing, r.identity(), target, now)
 	pools, nextPhase := r.ns.snapshot.classify()
+	r.selectors.Store(new(pools.selectors()))
 
 	n := r.updateDemand(ctx, pools, now)
 	r.target = n.target
