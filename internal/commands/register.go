@@ -27,6 +27,12 @@ type registration struct {
 	nonInteractive, leaveRunner bool
 }
 
+// commonRegisterFlags are the flags that most registrations use, in the order of the help.
+var commonRegisterFlags = []string{
+	"url", "token", "non-interactive", "name", "executor", "template-config", "config",
+	"kubernetes-namespace", "kubernetes-image", "kubernetes-service-account",
+}
+
 func newRegisterCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "register",
@@ -52,6 +58,7 @@ key:value flags repeat. In a flag's name, - and _ are the same.`,
 	bindEnv(flags, "leave-runner", "REGISTER_LEAVE_RUNNER")
 	r.server.bind(flags)
 	acceptOtherExecutors(flags)
+	leadWith(cmd, commonRegisterFlags)
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		entry, err := r.gather(cmd)

@@ -10,6 +10,7 @@ import (
 	"os"
 	"runtime"
 	"runtime/pprof"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -20,6 +21,11 @@ import (
 
 // commands lists every command of the program.
 func commands(app *app) []*cobra.Command {
+	return slices.Concat(inGroup(operatorGroup, operatorCommands(app)), inGroup(helperGroup, helperCommands()))
+}
+
+// operatorCommands are those that people run.
+func operatorCommands(app *app) []*cobra.Command {
 	return []*cobra.Command{
 		newRunCommand(app),
 		newRunSingleCommand(app),
@@ -33,6 +39,12 @@ func commands(app *app) []*cobra.Command {
 		newDoctorCommand(app),
 		newRenderCommand(app),
 		newPoolCommand(app),
+	}
+}
+
+// helperCommands are those that a job's scripts run in the helper container.
+func helperCommands() []*cobra.Command {
+	return []*cobra.Command{
 		newArtifactsUploaderCommand(),
 		newArtifactsDownloaderCommand(),
 		newCacheArchiverCommand(),
@@ -93,6 +105,7 @@ func newRootCommand(app *app) *cobra.Command {
 	})
 	logging.bind(root.PersistentFlags())
 	root.PersistentFlags().StringVar(&profile, "cpuprofile", "", "Write a CPU profile to this `file`.")
+	addGroups(root)
 	root.AddCommand(commands(app)...)
 	return root
 }
