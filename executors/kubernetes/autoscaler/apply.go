@@ -110,6 +110,10 @@ func (r *reconciler) syncInherited(ctx context.Context, d *appsv1.Deployment, si
 		err = r.deployments.delete(ctx, d)
 	case takingOver || size != replicas(d) || heartbeatAge(d, now) >= heartbeatInterval:
 		setReplicas(d, size)
+		if r.desired != nil {
+			// A label policy may refuse the write if an earlier release has made the pool.
+			d.Labels = labels.Merge(configuredLabels(r.desired), d.Labels)
+		}
 		_, err = r.save(ctx, d, ours, now)
 	}
 	if err == nil && takingOver {
@@ -132,7 +136,7 @@ func (r *reconciler) syncOwned(ctx context.Context, live *appsv1.Deployment, siz
 	if live != nil {
 		// Others may have put labels and annotations on the Deployment, and those stay.
 		live.ObjectMeta.DeepCopyInto(&wanted.ObjectMeta)
-		wanted.Labels = labels.Merge(live.Labels, r.desired.Labels)
+		wanted.Labels = updatedLabels(live, r.desired)
 	}
 	takingOver := live != nil && holderOf(live) != r.holder
 	unchanged := live != nil && !takingOver && r.ns.lastWrite.covers(live, wanted)

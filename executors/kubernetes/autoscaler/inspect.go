@@ -93,7 +93,7 @@ func (in *inspector) ensurePriorityClass(ctx context.Context, client *cluster.Cl
 	if apierrors.IsNotFound(err) {
 		// RBAC: create priorityclasses.scheduling.k8s.io
 		_, err = client.Scheduling.PriorityClasses().Create(ctx, &schedulingv1.PriorityClass{
-			ObjectMeta:  metav1.ObjectMeta{Name: name},
+			ObjectMeta:  metav1.ObjectMeta{Name: name, Labels: configuredLabels(in.desired)},
 			Value:       idlePriority,
 			Description: "Pods that hold room for GitLab CI jobs and yield it to any other pod.",
 		}, metav1.CreateOptions{})

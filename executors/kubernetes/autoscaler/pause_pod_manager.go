@@ -65,12 +65,13 @@ func buildDeployment(runner *common.RunnerConfig, systemID string, job *corev1.P
 		labelShortToken: podspec.LabelValue(runner.ShortToken()),
 		labelSystemID:   podspec.LabelValue(systemID),
 	}
+	all := labels.Merge(managed, withoutReserved(config.PausePodLabels, "pause_pod_labels", log))
 	return &appsv1.Deployment{
 		TypeMeta: metav1.TypeMeta{APIVersion: appsv1.SchemeGroupVersion.String(), Kind: "Deployment"},
 		ObjectMeta: metav1.ObjectMeta{
 			Name:      deploymentName(runner, systemID),
 			Namespace: runner.Kubernetes.GetNamespace(),
-			Labels:    managed,
+			Labels:    all,
 		},
 		Spec: appsv1.DeploymentSpec{
 			Selector:             &metav1.LabelSelector{MatchLabels: maps.Clone(managed)},
@@ -85,13 +86,28 @@ func buildDeployment(runner *common.RunnerConfig, systemID string, job *corev1.P
 			},
 			Template: corev1.PodTemplateSpec{
 				ObjectMeta: metav1.ObjectMeta{
-					Labels:      labels.Merge(managed, withoutReserved(config.PausePodLabels, "pause_pod_labels", log)),
+					Labels:      maps.Clone(all),
 					Annotations: withoutReserved(config.PausePodAnnotations, "pause_pod_annotations", log),
 				},
 				Spec: pausePodSpec(config, job.DeepCopy(), managed),
 			},
 		},
 	}
+}
+
+// configuredLabels returns the pause_pod_labels that d was built with.
+func configuredLabels(d *appsv1.Deployment) map[string]string {
+	configured := maps.Clone(d.Spec.Template.Labels)
+	maps.DeleteFunc(configured, func(key, _ string) bool { return podspec.IsReserved(key) })
+	return configured
+}
+
+// updatedLabels returns the labels that live should have. Those that others have put on it stay, and those
+// that have left pause_pod_labels go.
+func updatedLabels(live, desired *appsv1.Deployment) map[string]string {
+	kept, before := maps.Clone(live.Labels), configuredLabels(live)
+	maps.DeleteFunc(kept, func(key, value string) bool { return labels.Set(before).Has(key) && before[key] == value })
+	return labels.Merge(kept, desired.Labels)
 }
 
 func deploymentName(runner *common.RunnerConfig, systemID string) string {

@@ -9,6 +9,7 @@ import (
 	logtest "github.com/sirupsen/logrus/hooks/test"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -91,7 +92,7 @@ func TestBuildDeploymentMetadata(t *testing.T) {
 			maps.Copy(labels, tt.kept)
 			assert.Equal(t, metav1.ObjectMeta{Labels: labels, Annotations: tt.kept}, d.Spec.Template.ObjectMeta)
 			assert.Equal(t, &metav1.LabelSelector{MatchLabels: managed}, d.Spec.Selector)
-			assert.Equal(t, metav1.ObjectMeta{Name: "runner-pause-abcdefghi-s0123456789ab", Namespace: "ci", Labels: managed}, d.ObjectMeta)
+			assert.Equal(t, metav1.ObjectMeta{Name: "runner-pause-abcdefghi-s0123456789ab", Namespace: "ci", Labels: labels}, d.ObjectMeta)
 			assert.Equal(t, tt.given, config.PausePodLabels, "the config was changed")
 
 			var logged []string
@@ -199,6 +200,24 @@ func TestDeploymentHasTheJobsSize(t *testing.T) {
 			assert.Equal(t, printed(tt.requests), printed(resources.Requests))
 			assert.Equal(t, printed(tt.limits), printed(resources.Limits))
 			assert.Equal(t, 3, replicas(d))
+		})
+	}
+}
+
+func TestUpdatedLabels(t *testing.T) {
+	type entries = map[string]string
+	pool := func(own, pods entries) *appsv1.Deployment {
+		d := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Labels: own}}
+		d.Spec.Template.Labels = pods
+		return d
+	}
+	for name, tt := range map[string]struct{ own, pods, desired, want entries }{
+		"adds what only the pods had": {pods: entries{"team": "ci"}, desired: entries{"team": "ci"}, want: entries{"team": "ci"}},
+		"follows a renamed key":       {own: entries{"team": "ci"}, pods: entries{"team": "ci"}, desired: entries{"owner": "ci"}, want: entries{"owner": "ci"}},
+		"keeps what others have set":  {own: entries{"team": "b", "audit": ""}, pods: entries{"team": "a"}, want: entries{"team": "b", "audit": ""}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			assert.Equal(t, tt.want, updatedLabels(pool(tt.own, tt.pods), pool(tt.desired, tt.desired)))
 		})
 	}
 }

@@ -1,6 +1,8 @@
 package podspec
 
 import (
+	"maps"
+
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -10,9 +12,7 @@ import (
 // companion is the metadata of an object that belongs to the pod.
 func (b *builder) companion(name string) metav1.ObjectMeta {
 	pod := b.plan.Pod
-	return metav1.ObjectMeta{Name: name, Namespace: pod.Namespace, Labels: map[string]string{
-		LabelShortToken: pod.Labels[LabelShortToken], LabelPodName: pod.Labels[LabelPodName],
-	}}
+	return metav1.ObjectMeta{Name: name, Namespace: pod.Namespace, Labels: maps.Clone(pod.Labels)}
 }
 
 // selector picks the pod alone. Eviction fails outright for a pod that two budgets select.

@@ -64,7 +64,7 @@ func withSuffix(name, suffix string) string {
 
 func cut(text string, length int) string { return text[:min(len(text), length)] }
 
-func (b *builder) labels() map[string]string {
+func (b *builder) labels(overwrites map[string]string) map[string]string {
 	job, redact := b.job, b.vars.masks.redact
 	labels := map[string]string{
 		"pod":           b.baseName(),
@@ -81,7 +81,7 @@ func (b *builder) labels() map[string]string {
 		"project.runner.gitlab.com/root-namespace-id": strconv.FormatInt(job.Info.RootNamespaceID, 10),
 	}
 	maps.Copy(labels, b.configured(b.k.PodLabels, IsReserved))
-	maps.Copy(labels, b.metadataOverwrites("pod_labels", b.k.PodLabelsOverwriteAllowed))
+	maps.Copy(labels, overwrites)
 	for key, value := range labels {
 		labels[key] = LabelValue(value)
 	}

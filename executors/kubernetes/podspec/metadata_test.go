@@ -55,3 +55,20 @@ running_pod_annotations = {both = "busy-$CI_PROJECT_ID", only = "true", "job.run
 	assert.Equal(t, "idle", plan.Pod.Annotations["both"])
 	assert.NotContains(t, plan.Pod.Annotations, "only")
 }
+
+func TestAJobsOwnLabelsReachItsBudgetButNotItsNamespace(t *testing.T) {
+	const level = "pod-security.kubernetes.io/enforce"
+	plan := planFor(t, `namespace_per_job = true
+pod_disruption_budget = true
+pod_labels = {team = "ci", leak = "$PASSWORD"}
+pod_labels_overwrite_allowed = ".*"`, func(p *spec.Payload) {
+		p.Variables = append(p.Variables,
+			spec.Variable{Key: "KUBERNETES_POD_LABELS_1", Value: level + "=privileged"},
+			spec.Variable{Key: "PASSWORD", Value: "examplePassword", Masked: true})
+	})
+
+	assert.Equal(t, "privileged", plan.Pod.Labels[level])
+	assert.Equal(t, plan.Pod.Labels, plan.Budget.Labels)
+	assert.Subset(t, plan.NamespaceLabels, map[string]string{"team": "ci", "leak": "MASKED"})
+	assert.NotContains(t, plan.NamespaceLabels, level)
+}

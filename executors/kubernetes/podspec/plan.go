@@ -46,8 +46,9 @@ type Plan struct {
 	Budget   *policyv1.PodDisruptionBudget
 	Services []*corev1.Service
 
-	OwnNamespace       bool   // the pod's namespace is made for this job, and goes with it
-	BearerToken        string // the job's own token for the API server, if it may bring one and does
+	OwnNamespace       bool              // the pod's namespace is made for this job, and goes with it
+	NamespaceLabels    map[string]string // for a namespace that is made for this job
+	BearerToken        string            // the job's own token for the API server, if it may bring one and does
 	RunningAnnotations map[string]string
 	Layout             driver.Layout
 	HonorsEntrypoint   bool // the build container runs an entrypoint before the driver
@@ -104,6 +105,10 @@ func newBuilder(job *spec.Job, opts Options) *builder {
 
 func (b *builder) build() {
 	b.plan.OwnNamespace = b.k.NamespacePerJob
+	if b.plan.OwnNamespace {
+		// A namespace's labels choose its Pod Security level and its webhooks, so a job may not add to them.
+		b.plan.NamespaceLabels = b.labels(nil)
+	}
 	b.plan.BearerToken = b.bearerToken()
 	b.plan.Layout = Layout(b.job)
 	b.plan.HonorsEntrypoint = b.job.Flag(featureflags.KubernetesHonorEntrypoint)
@@ -112,7 +117,8 @@ func (b *builder) build() {
 	pod := &corev1.Pod{
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"},
 		ObjectMeta: metav1.ObjectMeta{
-			Name: b.name(), Namespace: cmp.Or(b.opts.Namespace, b.namespace()), Labels: b.labels(), Annotations: b.annotations(),
+			Name: b.name(), Namespace: cmp.Or(b.opts.Namespace, b.namespace()),
+			Labels: b.labels(b.metadataOverwrites("pod_labels", b.k.PodLabelsOverwriteAllowed)), Annotations: b.annotations(),
 		},
 	}
 	patches := b.patches()

@@ -40,6 +40,7 @@ func (p *jobPods) Plan(j *spec.Job, s job.State, log jobpod.Log) (job.Pod, error
 	if err != nil {
 		return nil, spec.Fail(spec.ConfigurationError, "%v", err)
 	}
+	p.claim.SetLabels(plan.Pod.Labels)
 	ref := jobpod.Ref{
 		Namespace: plan.Pod.Namespace, Name: plan.Pod.Name, Layout: driver.Layout(plan.Layout), OwnNamespace: plan.OwnNamespace,
 		Running: map[string]*string{}, Resting: map[string]*string{},

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"sync"
 	"time"
 
@@ -40,6 +41,8 @@ type Claim struct {
 
 	mu    sync.Mutex
 	state job.State
+	// labels are for the record that Create makes.
+	labels map[string]string
 	// saveBy is when the state must be written, or zero if the record has it.
 	saveBy time.Time
 }
@@ -83,6 +86,13 @@ func skewOf(secret *corev1.Secret, created, now time.Time) time.Duration {
 	return skew
 }
 
+// SetLabels gives the labels of the job's pod to a record that has yet to be created.
+func (c *Claim) SetLabels(labels map[string]string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.labels = maps.Clone(labels)
+}
+
 // Create implements job.Claim.
 func (c *Claim) Create(ctx context.Context, a spec.Assignment, state job.State) error {
 	opts := &c.store.opts
@@ -91,7 +101,10 @@ func (c *Claim) Create(ctx context.Context, a spec.Assignment, state job.State) 
 		return fmt.Errorf("%w: the runner may not %s", job.ErrNotSaved, need)
 	}
 	c.setState(state, time.Time{})
-	err := c.writer.create(ctx, a, state)
+	c.mu.Lock()
+	labels := maps.Clone(c.labels)
+	c.mu.Unlock()
+	err := c.writer.create(ctx, a, state, labels)
 	if c.IsSaved() {
 		// A creation that was cut short may have worked, so the job needs its lease until it has ended.
 		c.start()

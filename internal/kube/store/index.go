@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/gitlabrunner/gitlab-runner/internal/backoff"
@@ -240,6 +241,7 @@ func (x *index) write(ctx context.Context, entries map[Key][]byte, stale sets.Se
 
 func (x *index) tryWrite(ctx context.Context, entries map[Key][]byte, stale sets.Set[Key]) (err error) {
 	next := x.secret.DeepCopy()
+	next.Labels = labels.Merge(next.Labels, x.store.indexLabels())
 	next.Data = maps.Collect(maps.All(next.Data))
 	for key := range stale {
 		delete(next.Data, entryName(key))

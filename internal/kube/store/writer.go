@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
@@ -63,11 +64,11 @@ func (w *writer) stamp(secret *corev1.Secret, token string) error {
 }
 
 // create waits out an outage. From the first try that may have arrived, the job is held by lease.
-func (w *writer) create(ctx context.Context, a spec.Assignment, state job.State) error {
+func (w *writer) create(ctx context.Context, a spec.Assignment, state job.State, podLabels map[string]string) error {
 	s, token := w.store, w.store.token()
 	w.assignment = a
 	secret := &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Namespace: s.opts.Namespace, Name: state.Pod.Name + "-state"},
+		ObjectMeta: metav1.ObjectMeta{Namespace: s.opts.Namespace, Name: state.Pod.Name + "-state", Labels: podLabels},
 		Data:       map[string][]byte{keyState: encode(state)},
 	}
 	err := w.stamp(secret, token)
@@ -125,6 +126,8 @@ func (w *writer) takeOver(ctx context.Context, r *Record) (*corev1.Secret, error
 	o.Version++
 	// In format 1 the pod owns the record, which would then go with it.
 	w.assignment, secret.OwnerReferences = r.Assignment, nil
+	// An earlier release's record lacks its pod's labels, without which a label policy may refuse this write.
+	secret.Labels = labels.Merge(s.indexLabels(), secret.Labels)
 	secret.Data[keyOwner], secret.Data[keyState] = encode(o), encode(r.State)
 	if err := w.stamp(secret, token); err != nil {
 		return nil, err

@@ -4,8 +4,18 @@ Budget:
   kind: PodDisruptionBudget
   metadata:
     labels:
+      job.runner.gitlab.com/pod: runner-short-tok-project-42-concurrent-3
       job.runner.gitlab.com/pod-name: runner-short-tok-project-42-concurrent-3-abcd1234
       manager.runner.gitlab.com/id-short: short-tok
+      manager.runner.gitlab.com/name: my_runner
+      path: group_project
+      pod: runner-short-tok-project-42-concurrent-3
+      project.runner.gitlab.com/id: "42"
+      project.runner.gitlab.com/name: project
+      project.runner.gitlab.com/namespace: group_sub
+      project.runner.gitlab.com/namespace-id: ""
+      project.runner.gitlab.com/root-namespace: ""
+      project.runner.gitlab.com/root-namespace-id: "9"
     name: runner-short-tok-project-42-concurrent-3-abcd1234-pdb
     namespace: ci
   spec:
@@ -30,6 +40,7 @@ HonorsEntrypoint: false
 Layout:
   private: /tmp/logs-42-7
   shared: /var/tmp/scripts-42-7
+NamespaceLabels: null
 Notes: null
 OwnNamespace: false
 Pod:
@@ -525,8 +536,18 @@ Secret:
   kind: Secret
   metadata:
     labels:
+      job.runner.gitlab.com/pod: runner-short-tok-project-42-concurrent-3
       job.runner.gitlab.com/pod-name: runner-short-tok-project-42-concurrent-3-abcd1234
       manager.runner.gitlab.com/id-short: short-tok
+      manager.runner.gitlab.com/name: my_runner
+      path: group_project
+      pod: runner-short-tok-project-42-concurrent-3
+      project.runner.gitlab.com/id: "42"
+      project.runner.gitlab.com/name: project
+      project.runner.gitlab.com/namespace: group_sub
+      project.runner.gitlab.com/namespace-id: ""
+      project.runner.gitlab.com/root-namespace: ""
+      project.runner.gitlab.com/root-namespace-id: "9"
     name: runner-short-tok-project-42-concurrent-3-abcd1234-credentials
     namespace: ci
   type: kubernetes.io/dockercfg
@@ -538,8 +559,18 @@ Services:
   kind: Service
   metadata:
     labels:
+      job.runner.gitlab.com/pod: runner-short-tok-project-42-concurrent-3
       job.runner.gitlab.com/pod-name: runner-short-tok-project-42-concurrent-3-abcd1234
       manager.runner.gitlab.com/id-short: short-tok
+      manager.runner.gitlab.com/name: my_runner
+      path: group_project
+      pod: runner-short-tok-project-42-concurrent-3
+      project.runner.gitlab.com/id: "42"
+      project.runner.gitlab.com/name: project
+      project.runner.gitlab.com/namespace: group_sub
+      project.runner.gitlab.com/namespace-id: ""
+      project.runner.gitlab.com/root-namespace: ""
+      project.runner.gitlab.com/root-namespace-id: "9"
     name: build-abcd1234
     namespace: ci
   spec:

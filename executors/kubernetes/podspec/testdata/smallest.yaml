@@ -6,6 +6,7 @@ HonorsEntrypoint: false
 Layout:
   private: /logs-42-7
   shared: /scripts-42-7
+NamespaceLabels: null
 Notes: null
 OwnNamespace: false
 Pod:
