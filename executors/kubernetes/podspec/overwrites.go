@@ -12,10 +12,20 @@ import (
 )
 
 // An overwrite is a job variable that changes a setting. Its guard is the key <setting>_overwrite_allowed:
-// without one the variable is ignored, and a value that does not pass fails the job. The value that
-// passed is used as it is and never expanded again, so that it cannot turn into another.
+// without one the variable is ignored with a warning, and a value that does not pass fails the job. The
+// value that passed is used as it is and never expanded again, so that it cannot turn into another.
+
+// warnUnguarded tells a job's author which key would let a variable count. It never shows the value.
+func (b *builder) warnUnguarded(variable, guard string) {
+	b.warn("Ignoring %.200s: this runner's config.toml does not set %s in [runners.kubernetes]", b.vars.masks.redact(variable), guard)
+}
 
 func (b *builder) namespace() string {
+	if b.k.NamespacePerJob && b.k.NamespaceOverwriteAllowed == "" && b.vars.byKey[namespaceVariable].Value != "" {
+		// To set the guard would not help.
+		b.warn("Ignoring %s: this runner has namespace_per_job", namespaceVariable)
+		return JobNamespace(b.job.ID)
+	}
 	namespace := b.nameOverwrite("namespace", b.k.NamespaceOverwriteAllowed, validation.IsDNS1123Label)
 	if b.k.NamespacePerJob {
 		return JobNamespace(b.job.ID)
@@ -33,7 +43,11 @@ func (b *builder) serviceAccount() string {
 
 func (b *builder) bearerToken() string {
 	token := strings.TrimSpace(b.vars.byKey[bearerTokenVariable].Value)
-	if token == "" || !b.k.BearerTokenOverwriteAllowed {
+	if token == "" {
+		return ""
+	}
+	if !b.k.BearerTokenOverwriteAllowed {
+		b.warnUnguarded(bearerTokenVariable, "bearer_token_overwrite_allowed = true")
 		return ""
 	}
 	b.note("Using the job's KUBERNETES_BEARER_TOKEN for the cluster")
@@ -43,10 +57,14 @@ func (b *builder) bearerToken() string {
 // nameOverwrite returns the name that the job chooses for setting, if it may and does.
 func (b *builder) nameOverwrite(setting, guard string, validate func(string) []string) string {
 	variable := b.vars.byKey["KUBERNETES_"+strings.ToUpper(setting)+"_OVERWRITE"]
-	if guard == "" || variable.Value == "" || !b.passes(variable, setting, b.compileGuard(setting, guard)) {
+	if variable.Value == "" {
 		return ""
 	}
-	if !b.valid(variable, validate(variable.Value)) {
+	if guard == "" {
+		b.warnUnguarded(variable.Key, setting+"_overwrite_allowed")
+		return ""
+	}
+	if !b.passes(variable, setting, b.compileGuard(setting, guard)) || !b.valid(variable, validate(variable.Value)) {
 		return ""
 	}
 	b.note("%s sets %s to %q", variable.Key, setting, b.shown(variable))
@@ -55,17 +73,17 @@ func (b *builder) nameOverwrite(setting, guard string, validate func(string) []s
 
 // tableOverwrites returns the variables that add to the table setting and pass its guard.
 func (b *builder) tableOverwrites(setting, guard string) spec.Variables {
-	if guard == "" {
-		return nil
-	}
 	prefix, pattern := "KUBERNETES_"+strings.ToUpper(setting)+"_", b.compileGuard(setting, guard)
 	var passed spec.Variables
 	for _, variable := range b.job.Env {
-		if !strings.HasPrefix(variable.Key, prefix) || !b.passes(variable, setting, pattern) {
-			continue
+		switch {
+		case !strings.HasPrefix(variable.Key, prefix):
+		case guard == "":
+			b.warnUnguarded(variable.Key, setting+"_overwrite_allowed")
+		case b.passes(variable, setting, pattern):
+			b.note("%s adds %.200q to %s", variable.Key, b.shown(variable), setting)
+			passed = append(passed, variable)
 		}
-		b.note("%s adds %.200q to %s", variable.Key, b.shown(variable), setting)
-		passed = append(passed, variable)
 	}
 	return passed
 }

@@ -1,6 +1,7 @@
 package podspec
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -17,6 +18,47 @@ func withoutEnv(plan *Plan) *Plan {
 		plan.Pod.Spec.Containers[i].Env = nil
 	}
 	return plan
+}
+
+func ignoring(variable, guard string) string {
+	return "Ignoring " + variable + ": this runner's config.toml does not set " + guard + " in [runners.kubernetes]"
+}
+
+func TestAnIgnoredVariableIsNamedWithItsGuard(t *testing.T) {
+	secret := with(spec.Variable{Key: "SECRET", Value: "hunter2hunter2", Masked: true})
+	for name, tc := range map[string]struct {
+		keys string
+		job  change
+		want []string
+	}{
+		"a token": {job: public("KUBERNETES_BEARER_TOKEN=abcdefgh"), want: []string{ignoring("KUBERNETES_BEARER_TOKEN", "bearer_token_overwrite_allowed = true")}},
+		"a masked value": {
+			job:  public("KUBERNETES_HELPER_MEMORY_LIMIT=$SECRET"),
+			want: []string{ignoring("KUBERNETES_HELPER_MEMORY_LIMIT", "helper_memory_limit_overwrite_max_allowed")},
+		},
+		"a masked value in the name": {
+			job:  public("KUBERNETES_POD_LABELS_hunter2hunter2=a=b"),
+			want: []string{ignoring("KUBERNETES_POD_LABELS_[MASKED]", "pod_labels_overwrite_allowed")},
+		},
+		"two services' own variable": {
+			job:  beside(slices.Repeat([]spec.Image{{Name: "db", Variables: spec.Variables{{Key: "KUBERNETES_SERVICE_CPU_LIMIT", Value: "1"}}}}, 2)...),
+			want: []string{ignoring("KUBERNETES_SERVICE_CPU_LIMIT", "service_cpu_limit_overwrite_max_allowed")},
+		},
+		"a setting that has no guard": {
+			job:  public("KUBERNETES_POD_EPHEMERAL_STORAGE_LIMIT=1Gi"),
+			want: []string{"Ignoring KUBERNETES_POD_EPHEMERAL_STORAGE_LIMIT: Kubernetes takes only CPU and memory for a whole pod"},
+		},
+		"a guard that would not help": {
+			keys: "namespace_per_job = true", job: public("KUBERNETES_NAMESPACE_OVERWRITE=mine"),
+			want: []string{"Ignoring KUBERNETES_NAMESPACE_OVERWRITE: this runner has namespace_per_job"},
+		},
+		"empty values":           {job: public("KUBERNETES_CPU_LIMIT=", "KUBERNETES_NAMESPACE_OVERWRITE=", "KUBERNETES_BEARER_TOKEN=")},
+		"variables of other use": {job: public("KUBERNETES_SERVICE_HOST=10.0.0.1", "KUBERNETES_VERSION=1.34")},
+	} {
+		t.Run(name, func(t *testing.T) {
+			assert.Equal(t, tc.want, planFor(t, tc.keys, secret, tc.job).Warnings)
+		})
+	}
 }
 
 func TestOverwrites(t *testing.T) {
@@ -56,7 +98,10 @@ func TestOverwrites(t *testing.T) {
 			keys := guard + " = '" + tc.guard + "'"
 			good, bad := public(tc.variable+"="+tc.good), public(tc.variable+"="+tc.bad)
 
-			assert.Equal(t, withoutEnv(planFor(t, "")), withoutEnv(planFor(t, "", good)), "without a guard")
+			unchanged := withoutEnv(planFor(t, ""))
+			unchanged.Warnings = []string{ignoring(tc.variable, guard)}
+			assert.Equal(t, unchanged, withoutEnv(planFor(t, "", good)), "without a guard")
+			assert.Empty(t, planFor(t, keys, good).Warnings)
 			assert.Equal(t, tc.want, tc.got(planFor(t, keys, good).Pod))
 			assert.Equal(t, tc.want, tc.got(planFor(t, keys, bad, good).Pod), "only the winning definition counts")
 			_, err := tryPlan(t, keys, bad)

@@ -104,12 +104,18 @@ func (b *builder) quantity(setting string, a amount, own spec.Variables) (resour
 		asked = b.vars.byKey[key].Value
 	}
 	switch {
-	case a.max != "" && asked != "":
+	case asked == "":
+	case a.max != "":
 		return b.quantityOverwrite(key, strings.TrimSpace(asked), setting, a.max), true
-	case a.value != "":
-		return b.configuredQuantity(setting, a.value), true
+	case strings.HasPrefix(setting, "pod_ephemeral_storage_"):
+		b.warn("Ignoring %s: Kubernetes takes only CPU and memory for a whole pod", key)
+	default:
+		b.warnUnguarded(key, setting+"_overwrite_max_allowed")
 	}
-	return resource.Quantity{}, false
+	if a.value == "" {
+		return resource.Quantity{}, false
+	}
+	return b.configuredQuantity(setting, a.value), true
 }
 
 func (b *builder) quantityOverwrite(key, asked, setting, most string) resource.Quantity {

@@ -49,6 +49,8 @@ func TestEveryResourceSettingAndItsGuard(t *testing.T) {
 			guarded := plain + setting + "_overwrite_max_allowed = '3'"
 
 			assert.Equal(t, map[string]string{setting: "1"}, sizes(planFor(t, plain, redis, asks("2")).Pod), "without a guard")
+			assert.Equal(t, []string{ignoring("KUBERNETES_"+strings.ToUpper(setting), setting+"_overwrite_max_allowed")},
+				planFor(t, plain, redis, asks("2")).Warnings)
 			assert.Equal(t, map[string]string{setting: "1"}, sizes(planFor(t, guarded, redis).Pod))
 			assert.Equal(t, map[string]string{setting: "3"}, sizes(planFor(t, guarded, redis, asks("3000m")).Pod))
 			_, err := tryPlan(t, guarded, redis, asks("3001m"))

@@ -25,6 +25,7 @@ const (
 const (
 	dockerAuthVariable  = "DOCKER_AUTH_CONFIG"
 	bearerTokenVariable = "KUBERNETES_BEARER_TOKEN"
+	namespaceVariable   = "KUBERNETES_NAMESPACE_OVERWRITE"
 )
 
 // variables answers what of a job's variables may stand in a pod spec, which many people can read.
