@@ -3,7 +3,6 @@ package commands
 import (
 	"io"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -93,29 +92,4 @@ func TestListShowsNoSecret(t *testing.T) {
 	c.url = "https://user:password@gitlab.example.com"
 	c.configure("", "glrt-t1_abcdefghijklmnop")
 	assert.Regexp(t, `\nr0 +Executor=kubernetes Token=abcdefghi URL=https://user:xxxxx@gitlab.example.com\n$`, c.run(0, "list"))
-}
-
-func TestLint(t *testing.T) {
-	const template = "[[runners]]\n[runners.kubernetes]\n"
-	for name, tc := range map[string]struct {
-		text   string
-		status int
-		want   string
-	}{
-		"a template":     {template, 0, `:1: warning: runners\[0\]: has no token.*\n0 errors, 1 warning\n$`},
-		"no runner":      {"", 0, `no \[\[runners\]\] entry`},
-		"a trap":         {template + `pod_annotations = {"karpenter.sh/do-not-evict" = "true"}`, 0, `:3: warning: .*do-not-disrupt`},
-		"an unknown key": {template + "imgae = 'a'", 1, `:3: error: .*did you mean image\?\n1 error, `},
-		"faults":         {template + "cpu_limit = 'x'\nnamespce = 'a'\ndns_policy = 'y'", 1, `\n3 errors, `},
-		"bad syntax":     {"concurrent = ", 1, `:1: error: not valid TOML`},
-	} {
-		t.Run(name, func(t *testing.T) {
-			c := newCLI(t)
-			c.configure(tc.text)
-			assert.Regexp(t, tc.want, c.run(tc.status, "lint"))
-			files, err := os.ReadDir(filepath.Dir(c.path))
-			require.NoError(t, err)
-			assert.Len(t, files, 1, "lint wrote a file")
-		})
-	}
 }

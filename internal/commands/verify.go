@@ -9,6 +9,7 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/internal/config"
 	"github.com/gitlabrunner/gitlab-runner/internal/network"
+	"github.com/gitlabrunner/gitlab-runner/internal/plural"
 )
 
 func newVerifyCommand(app *app) *cobra.Command {
@@ -52,7 +53,7 @@ nothing about the token.`,
 		if err := config.RemoveRunners(*path, refused...); err != nil {
 			return err
 		}
-		app.log.Infof("Removed %s from %s", countOf(len(refused), "runner"), *path)
+		app.log.Infof("Removed %s from %s", plural.Count(len(refused), "runner"), *path)
 		return nil
 	}
 	return cmd

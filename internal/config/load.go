@@ -150,9 +150,9 @@ func (r *report) admit(at string, runner *common.RunnerConfig, globalLabels map[
 	case runner.Token == "" && slices.ContainsFunc(r.faults, func(p Problem) bool { return p.Key == at+".token" }):
 		return true // The token is there, but cannot be read.
 	case runner.Token == "" && written != "":
-		r.warn(at+".token", "%q expands to nothing; the entry%s is skipped", written, named(runner))
+		r.warnNoToken(at+".token", "%q expands to nothing; the entry%s is skipped", written, named(runner))
 	case runner.Token == "":
-		r.warn(at, "has no token, so the entry%s takes no jobs; a template gets one from `register --template-config`", named(runner))
+		r.warnNoToken(at, "has no token, so the entry%s takes no jobs; a template gets one from `register --template-config`", named(runner))
 	case slices.ContainsFunc(earlier, func(other Checked) bool { return !other.Skipped && other.Runner.Token == runner.Token }):
 		// Also if the earlier one is refused: its jobs must not run under settings that may confine them less.
 		r.warn(at+".token", "an earlier entry has the same token, so this one is skipped; was the runner registered twice?")

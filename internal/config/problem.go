@@ -20,6 +20,8 @@ type Problem struct {
 	Message string
 	// Unknown marks a key that this runner has never heard of.
 	Unknown bool
+	// NoToken marks the warning that an entry has no token, which is as it should be in a template.
+	NoToken bool
 	// Severity is zero for a warning.
 	Severity Severity
 }
@@ -74,6 +76,10 @@ func (r *report) faultOf(kind faultKind, key, format string, args ...any) {
 
 func (r *report) warn(key, format string, args ...any) {
 	r.add(&r.warnings, Problem{Key: key, Message: fmt.Sprintf(format, args...)})
+}
+
+func (r *report) warnNoToken(key, format string, args ...any) {
+	r.add(&r.warnings, Problem{Key: key, Message: fmt.Sprintf(format, args...), NoToken: true})
 }
 
 func (r *report) add(list *[]Problem, problem Problem) {
