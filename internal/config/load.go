@@ -83,9 +83,14 @@ func parseUpTo(tolerated Severity, source string, data []byte) (*Loaded, error) 
 	if err != nil {
 		return nil, err
 	}
+	// This comes first, so that a variable's file that changes meanwhile brings another reload.
+	sum, err := digest(data)
+	if err != nil {
+		return nil, err
+	}
 	loaded, err := build(tolerated, source, doc.values, doc.places)
 	if err == nil {
-		loaded.Digest = digest(data)
+		loaded.Digest = sum
 	}
 	return loaded, err
 }
@@ -188,12 +193,17 @@ func Digest(path string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return digest(data), nil
+	return digest(data)
 }
 
-func digest(data []byte) string {
-	sum := sha256.Sum256(data)
-	return hex.EncodeToString(sum[:])
+// digest covers the variables' files too.
+func digest(data []byte) (string, error) {
+	variables, err := fileVariables()
+	if err != nil {
+		return "", err
+	}
+	sum := sha256.Sum256(fmt.Appendf(nil, "%s%q", data, variables))
+	return hex.EncodeToString(sum[:]), nil
 }
 
 func readConfig(path string) ([]byte, error) {

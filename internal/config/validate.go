@@ -5,7 +5,6 @@ import (
 	"errors"
 	"maps"
 	"net/url"
-	"os"
 	"path"
 	"reflect"
 	"strings"
@@ -182,6 +181,3 @@ func checkPatchText(text []byte, patchType string) error {
 	}
 	return nil
 }
-
-// expand resolves the two settings that may name variables of the process.
-func expand(text string) string { return strings.TrimSpace(os.ExpandEnv(text)) }
