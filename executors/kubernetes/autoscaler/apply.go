@@ -143,11 +143,7 @@ func (r *reconciler) syncOwned(ctx context.Context, live *appsv1.Deployment, siz
 	if unchanged && now.Sub(r.ns.lastWrite.at) < heartbeatInterval {
 		return nil
 	}
-	wanted.OwnerReferences = nil
-	if w := r.ns.workload; w != nil && w.Namespace == wanted.Namespace {
-		// With this owner, uninstalling the runner removes the pool even if no manager gets to do so.
-		wanted.OwnerReferences = []metav1.OwnerReference{w.Reference}
-	}
+	wanted.OwnerReferences = r.ownersOf(ctx, wanted)
 	stored, err := r.save(ctx, wanted, ours, now)
 	if apierrors.IsAlreadyExists(err) {
 		return r.deployments.restoreLabels(ctx, r.desired)

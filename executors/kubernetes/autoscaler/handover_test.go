@@ -11,8 +11,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-
-	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/managerpod"
 )
 
 // seenPool describes a pool of four pods as a manager has seen it at the time monday.
@@ -221,7 +219,7 @@ func TestRecordFormat1(t *testing.T) {
 	runner := testRunner()
 	r := newIdentity(runner, "a").record
 	r.Format, r.Holder, r.Released, r.Pod = 1, "h", true, "p"
-	r.WorkloadKey = workloadKey(runner, &managerpod.Workload{Reference: metav1.OwnerReference{UID: "chart"}}, "p")
+	r.WorkloadKey = workloadKey(runner, "chart", "p")
 	r.Cooldown = cooldown{Size: 2, Until: monday, Schedule: "s"}
 	assert.Equal(t, r, readRecord(&appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Annotations: stored}}))
 

@@ -221,3 +221,11 @@ func TestUpdatedLabels(t *testing.T) {
 		})
 	}
 }
+
+func TestThePriorityClassHasOnlyTheConfiguredLabels(t *testing.T) {
+	w, runner := newWorld(t), testRunner(policy{IdleCount: 1})
+	runner.Kubernetes.Autoscaler.PausePodLabels = map[string]string{"team": "ci"}
+	w.start(runner, "a")
+	w.run(time.Second)
+	assert.Equal(t, map[string]string{"team": "ci"}, w.class.Labels)
+}

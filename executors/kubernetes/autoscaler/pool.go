@@ -9,6 +9,7 @@ package autoscaler
 import (
 	"context"
 	"crypto/rand"
+	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -61,6 +62,7 @@ func New(opts Options) *Pool {
 		systemID:     opts.SystemID,
 		holder:       rand.Text(),
 		pod:          managerpod.Self().Name,
+		ownerSecret:  os.Getenv(ownerSecretVariable),
 		clock:        opts.Clock,
 		log:          opts.Log,
 		connect:      cluster.Connect,

@@ -68,6 +68,7 @@ func (h health) worthWaiting() bool  { return h == healthy || h == retrying }
 // reconciler brings the cluster in line with demand, one pass at a time. It is not safe for concurrent use.
 type reconciler struct {
 	systemID, holder, pod string
+	ownerSecret           string
 	clock                 clock.PassiveClock
 	log                   logrus.FieldLogger
 	connect               func(*common.KubernetesConfig) (*cluster.Client, error)
@@ -230,7 +231,7 @@ func (r *reconciler) ensureWorkload(ctx context.Context) {
 		return
 	}
 	workload, err := r.findWorkload(ctx, r.deployments.client)
-	if err != nil {
+	if err != nil && r.ownerSecret == "" {
 		r.log.WithError(err).Info("The pause pods will outlive this runner if it is uninstalled")
 	}
 	r.ns.workload, r.ns.workloadKnown = workload, err == nil || apierrors.IsForbidden(err) || apierrors.IsNotFound(err)
@@ -238,7 +239,7 @@ func (r *reconciler) ensureWorkload(ctx context.Context) {
 
 func (r *reconciler) identity() identity {
 	me := newIdentity(r.runner, r.systemID)
-	me.record.Holder, me.record.Pod, me.record.WorkloadKey = r.holder, r.pod, workloadKey(r.runner, r.ns.workload, r.pod)
+	me.record.Holder, me.record.Pod, me.record.WorkloadKey = r.holder, r.pod, workloadKey(r.runner, r.installation(), r.pod)
 	return me
 }
 

@@ -13,7 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
-	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/managerpod"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
 )
 
@@ -107,9 +106,9 @@ func (me identity) sameRegistration(d *appsv1.Deployment) bool {
 	return d.Labels[labelShortToken] == me.shortToken || me.record.Runner != "" && readRecord(d).Runner == me.record.Runner
 }
 
-// workloadKey names a runner by the workload that runs it and by its name.
-func workloadKey(runner *common.RunnerConfig, workload *managerpod.Workload, pod string) string {
-	if workload == nil {
+// workloadKey names a runner by the installation that runs it and by its name.
+func workloadKey(runner *common.RunnerConfig, installation, pod string) string {
+	if installation == "" {
 		return ""
 	}
 	name := runner.Name
@@ -117,7 +116,7 @@ func workloadKey(runner *common.RunnerConfig, workload *managerpod.Workload, pod
 		// By default register names a runner after its host, and that name changes with each pod.
 		name = ""
 	}
-	return digest(workload.Reference.UID, strings.TrimRight(runner.URL, "/"), name)
+	return digest(installation, strings.TrimRight(runner.URL, "/"), name)
 }
 
 // digest fingerprints values that hold no pointers.

@@ -34,11 +34,15 @@ type world struct {
 	t        *testing.T
 	clock    *clocktest.FakeClock
 	pools    map[string]*appsv1.Deployment
+	class    *schedulingv1.PriorityClass
 	managers []*manager
 	version  int
 	calls    int
 	// fault is the answer to every call for Deployments, if set.
 	fault error
+	// secretUID and secretFault are the answer for any Secret.
+	secretUID   types.UID
+	secretFault error
 	// room is how many pods can run. least and most are the fewest and most that were asked for since reset.
 	room, least, most int
 }
@@ -216,5 +220,13 @@ type classes struct {
 
 func (c classes) Get(context.Context, string, metav1.GetOptions) (*schedulingv1.PriorityClass, error) {
 	c.w.calls++
-	return &schedulingv1.PriorityClass{}, nil
+	if c.w.class == nil {
+		return nil, apierrors.NewNotFound(schedulingv1.Resource("priorityclasses"), "")
+	}
+	return c.w.class, nil
+}
+
+func (c classes) Create(_ context.Context, class *schedulingv1.PriorityClass, _ metav1.CreateOptions) (*schedulingv1.PriorityClass, error) {
+	c.w.class = class
+	return class, nil
 }
