@@ -147,12 +147,15 @@ func TestNamespacePerJob(t *testing.T) {
 	w.GrantEverywhere(harness.StockRole.With("namespaces", "create", "delete"))
 	// With the usual token, a runner that sees every namespace would take over the jobs of other tests.
 	token := w.GitLab.AddRunner("glrt-" + rand.Text()).Token()
-	w.Start(harness.Config{Runner: fmt.Sprintf("token = %q", token), Kubernetes: "namespace_per_job = true"})
+	w.Start(harness.Config{Runner: fmt.Sprintf("token = %q", token), Kubernetes: "namespace_per_job = true\npod_labels = {team = 'jobs'}"})
 
-	job := w.Script("echo in=$(cat /var/run/secrets/kubernetes.io/serviceaccount/namespace)")
+	job := managerHeldJob(w, "echo in=$(cat /var/run/secrets/kubernetes.io/serviceaccount/namespace)")
+	w.Reach(job, "on")
+	namespace := fmt.Sprintf("ci-job-%d", job.ID)
+	assert.Equal(t, "jobs", w.Kubectl("get", "namespace", namespace, "-o", "jsonpath={.metadata.labels.team}"))
+	job.Release("on")
 	w.Finish(job, gitlab.Success)
 
-	namespace := fmt.Sprintf("ci-job-%d", job.ID)
 	assert.Contains(t, job.Lines(), "in="+namespace)
 	w.Until("the job's namespace is deleted", func() bool {
 		left, err := w.Core.Namespaces().Get(w.Ctx, namespace, metav1.GetOptions{})
