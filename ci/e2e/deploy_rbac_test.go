@@ -100,6 +100,14 @@ func TestOurChartsDefaultsLoadAndItsFaultsAreNamed(t *testing.T) {
 		"gitlabUrl=":         "set gitlabUrl",
 		"tokenSecret=":       "set tokenSecret",
 		"config=concurrent=": "config: toml: line 1",
+
+		"replicas=-1":                     "replicas",
+		"rbac.clusterrole=false":          "clusterrole",
+		"tolerations=all":                 "tolerations",
+		"tokens.ARM.key=arm":              "secret",
+		"tokens.not-a-name.secret=a":      "not-a-name",
+		"tokens.CI_SERVER_TOKEN.secret=a": "already set by tokenSecret",
+		"serviceAccount.create=false":     "set serviceAccount.name",
 	} {
 		output, err := helm(w, "template", ourChart, "--set", requiredValues, "--set", values)
 		assert.Error(t, err, values)

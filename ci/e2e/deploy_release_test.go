@@ -96,7 +96,10 @@ func installChart(t *testing.T, w *harness.World, chart string, args ...string) 
 }
 
 func (r release) managers() []corev1.Pod {
-	return slices.DeleteFunc(r.Pods(), func(pod corev1.Pod) bool { return pod.Spec.ServiceAccountName != releaseName })
+	return slices.DeleteFunc(r.Pods(), func(pod corev1.Pod) bool {
+		// Upstream's chart sets the first label, and ours the second.
+		return pod.Labels["app"] != releaseName && pod.Labels["app.kubernetes.io/name"] != releaseName
+	})
 }
 
 // awaitManager returns the name of the one manager that is not terminating, once that is ready.
@@ -118,6 +121,11 @@ func (r release) roll() string {
 func (r release) exec(pod string, command ...string) string {
 	r.t.Helper()
 	return r.Kubectl(append([]string{"exec", pod, "--"}, command...)...)
+}
+
+// refreshVolumes changes the pod, which makes the kubelet refresh its volumes now, and not within a minute.
+func (r release) refreshVolumes(pod string) {
+	r.PatchPod(pod, fmt.Sprintf(`{"metadata": {"annotations": {"nudge": %q}}}`, r.Pod(pod).ResourceVersion))
 }
 
 func (r release) awaitDraining(pod string) {

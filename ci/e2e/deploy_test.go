@@ -69,9 +69,8 @@ func TestOurChartKeepsTheJobAndThePoolThroughARollout(t *testing.T) {
 
 	output, err := helm(w, "upgrade", releaseName, ourChart, "--reuse-values", "--set", "colour=blue")
 	require.NoError(t, err, output)
-	// A change to the pod makes the kubelet refresh its volumes now, and not within a minute.
 	w.Until("the manager has reloaded its config", func() bool {
-		w.PatchPod(successor, fmt.Sprintf(`{"metadata": {"annotations": {"nudge": %q}}}`, w.Pod(successor).ResourceVersion))
+		r.refreshVolumes(successor)
 		return strings.Contains(r.exec(successor, "curl", "-s", "localhost:9252/metrics"), "configuration_loaded_total 2")
 	})
 	next := w.Submit(gitlab.JobSpec{Script: []string{"@on"}, Hold: []string{"on"}})

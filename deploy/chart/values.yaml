@@ -7,9 +7,13 @@ imagePullSecrets: []
 # Your GitLab's address. The default config needs it.
 gitlabUrl: ""
 
-# A Secret whose key runner-token holds the runner's token, as for upstream's chart. Required.
-# The manager sees it as $CI_SERVER_TOKEN.
+# A Secret whose key runner-token holds the runner's token, as for upstream's chart. The config names
+# it as $CI_SERVER_TOKEN. This or tokens is required.
 tokenSecret: ""
+
+# More tokens, by the variable that names each in the config. The default config has an entry for each.
+#   ARM_TOKEN: {secret: arm-runner, key: runner-token}
+tokens: {}
 
 # A Secret whose key <host>.crt holds the CA of a GitLab that the public ones do not cover.
 certsSecret: ""
@@ -18,21 +22,34 @@ certsSecret: ""
 # reaches the running manager without a restart.
 config: |
   concurrent = 10
+  {{- range $variable, $_ := include "runner.tokens" . | fromYaml }}
 
   [[runners]]
-    name = "{{ .Release.Name }}"
-    url = "{{ required "set gitlabUrl" .Values.gitlabUrl }}"
-    token = "$CI_SERVER_TOKEN"
+    name = "{{ $.Release.Name }}{{ if ne $variable "CI_SERVER_TOKEN" }}-{{ lower $variable }}{{ end }}"
+    url = "{{ required "set gitlabUrl" $.Values.gitlabUrl }}"
+    token = "${{ $variable }}"
     executor = "kubernetes"
     request_concurrency = 4
 
     [runners.kubernetes]
-      namespace = "{{ .Release.Namespace }}"
+      namespace = "{{ $.Release.Namespace }}"
       image = "alpine:3.22"
-      helper_image = "{{ .Values.image }}"
-      image_pull_secrets = {{ toJson .Values.imagePullSecrets }}
+      helper_image = "{{ $.Values.image }}"
+      image_pull_secrets = {{ toJson $.Values.imagePullSecrets }}
       # A job may wait for a new node.
       poll_timeout = 600
+  {{- end }}
+
+# Before an upgrade, a Job lints the new config with the new image. A fault fails the upgrade.
+checkConfig: true
+
+# Whether a pool outside the release's namespace gets an empty Secret there as its owner, so that it goes
+# with the release. null follows rbac.create, which needs rights in that namespace too.
+poolOwner: null
+
+# For every object of the chart, and the manager's pod. Jobs and pause pods get theirs from the config.
+commonLabels: {}
+commonAnnotations: {}
 
 rbac:
   create: true
@@ -42,6 +59,10 @@ rbac:
   jobNamespaces: []
 
 serviceAccount:
+  # false uses the existing account in name. rbac.create still binds the roles to it.
+  create: true
+  # The default is the release's name.
+  name: ""
   annotations: {}
 
 replicas: 1
@@ -83,3 +104,5 @@ nodeSelector: {}
 tolerations: []
 affinity: {}
 priorityClassName: ""
+# A constraint with no labelSelector gets the one that picks this release's managers.
+topologySpreadConstraints: []

@@ -3,17 +3,59 @@ app.kubernetes.io/name: gitlab-runner
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
-{{- define "runner.labels" -}}
-{{ include "runner.selector" . }}
-app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{/*
+An object's metadata. It takes a dict with root and, if they are not the release's, name and namespace, which
+is "*" for the whole cluster. The dict may add labels and annotations, and replace the app's name with app.
+*/}}
+{{- define "runner.metadata" -}}
+name: {{ .name | default .root.Release.Name | quote }}
+{{- $namespace := .namespace | default .root.Release.Namespace }}
+{{- if ne $namespace "*" }}
+namespace: {{ quote $namespace }}
+{{- end }}
+{{ include "runner.labelsAndAnnotations" . }}
 {{- end }}
 
-{{/* The metadata of an object that is named after the release. */}}
-{{- define "runner.metadata" -}}
-name: {{ .Release.Name | quote }}
-namespace: {{ .Release.Namespace | quote }}
-labels:
-  {{- include "runner.labels" . | nindent 2 }}
+{{/* An object's own entries beat the common ones, and nothing beats the selector's. */}}
+{{- define "runner.labelsAndAnnotations" -}}
+{{- $selector := include "runner.selector" .root | fromYaml }}
+{{- with .app }}{{ $_ := set $selector "app.kubernetes.io/name" . }}{{ end }}
+{{- $common := .root.Values }}
+{{- $helm := dict "app.kubernetes.io/managed-by" .root.Release.Service -}}
+labels: {{- include "runner.textMap" (list $common.commonLabels $helm .labels $selector) | nindent 2 }}
+{{- if or $common.commonAnnotations .annotations }}
+annotations: {{- include "runner.textMap" (list $common.commonAnnotations .annotations) | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{/* Merges a list of maps, of which the last wins. Values become text: --set makes 42 a number. */}}
+{{- define "runner.textMap" -}}
+{{- $merged := dict }}
+{{- range . }}
+  {{- range $key, $value := . }}
+    {{- $_ := set $merged $key (ternary $value (toJson $value) (kindIs "string" $value)) }}
+    {{- if kindIs "invalid" $value }}{{ $_ := unset $merged $key }}{{ end }}
+  {{- end }}
+{{- end }}
+{{- toYaml $merged }}
+{{- end }}
+
+{{/* Not empty if the chart makes the account. A release from an earlier chart may lack the value. */}}
+{{- define "runner.createsServiceAccount" -}}
+{{- if ne (toString .Values.serviceAccount.create) "false" }}true{{ end }}
+{{- end }}
+
+{{- define "runner.serviceAccount" -}}
+{{- if include "runner.createsServiceAccount" . }}
+  {{- .Values.serviceAccount.name | default .Release.Name }}
+{{- else }}
+  {{- required "set serviceAccount.name to an existing account, since serviceAccount.create is false" .Values.serviceAccount.name }}
+{{- end }}
+{{- end }}
+
+{{/* No namespace has a dot in its name, so no two releases share this. */}}
+{{- define "runner.poolOwner" -}}
+gitlab-runner.{{ .Release.Namespace }}.{{ .Release.Name }}
 {{- end }}
 
 {{/* Which features of permissions.yaml a [runners.kubernetes] table turns on. */}}

@@ -2,8 +2,6 @@
 apiVersion: v1
 kind: Secret
 metadata:
-  name: {{ .Release.Name }}-config
-  namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "runner.labels" . | nindent 4 }}
+  {{- include "runner.metadata" (dict "root" $ "name" (print .Release.Name "-config")) | nindent 2 }}
 data:
   config.toml: {{ tpl .Values.config . | b64enc }}

@@ -3,8 +3,7 @@
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
-  {{- include "runner.metadata" . | nindent 2 }}
-    {{- with .Values.monitoring.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+  {{- include "runner.metadata" (dict "root" $ "labels" .Values.monitoring.labels) | nindent 2 }}
 spec:
   jobLabel: app.kubernetes.io/name
   selector:
@@ -17,8 +16,7 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  {{- include "runner.metadata" . | nindent 2 }}
-    {{- with .Values.monitoring.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+  {{- include "runner.metadata" (dict "root" $ "labels" .Values.monitoring.labels) | nindent 2 }}
 spec: {{- .Files.Get "monitoring/alerts.yaml" | nindent 2 }}
 {{- end }}
 {{- if .Values.monitoring.dashboard }}
@@ -26,8 +24,7 @@ spec: {{- .Files.Get "monitoring/alerts.yaml" | nindent 2 }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  {{- include "runner.metadata" . | nindent 2 }}
-    grafana_dashboard: "1"
+  {{- include "runner.metadata" (dict "root" $ "labels" (dict "grafana_dashboard" "1")) | nindent 2 }}
 data:
   gitlab-runner.json: {{ .Files.Get "monitoring/dashboard.json" | quote }}
 {{- end }}

@@ -1,10 +1,12 @@
+{{- $account := include "runner.serviceAccount" . }}
+{{- if include "runner.createsServiceAccount" . }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  {{- include "runner.metadata" . | nindent 2 }}
-  {{- with .Values.serviceAccount.annotations }}
-  annotations: {{- toYaml . | nindent 4 }}
-  {{- end }}
+  {{- include "runner.metadata" (dict "root" $ "name" $account "annotations" .Values.serviceAccount.annotations) | nindent 2 }}
+{{- else if .Values.serviceAccount.annotations }}
+{{- fail "serviceAccount.annotations cannot be set on an existing account; annotate it yourself" }}
+{{- end }}
 {{- range $namespace, $rules := include "runner.rules" . | fromYaml }}
 {{- $everywhere := eq $namespace "*" }}
 {{- if and $.Values.rbac.create (or $.Values.rbac.clusterRole (not $everywhere)) }}
@@ -15,28 +17,20 @@ metadata:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}
 metadata:
-  name: {{ $name }}
-  {{- if not $everywhere }}
-  namespace: {{ $namespace | quote }}
-  {{- end }}
-  labels: {{- include "runner.labels" $ | nindent 4 }}
+  {{- include "runner.metadata" (dict "root" $ "name" $name "namespace" $namespace) | nindent 2 }}
 rules: {{- toYaml $rules | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}Binding
 metadata:
-  name: {{ $name }}
-  {{- if not $everywhere }}
-  namespace: {{ $namespace | quote }}
-  {{- end }}
-  labels: {{- include "runner.labels" $ | nindent 4 }}
+  {{- include "runner.metadata" (dict "root" $ "name" $name "namespace" $namespace) | nindent 2 }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: {{ $kind }}
   name: {{ $name }}
 subjects:
   - kind: ServiceAccount
-    name: {{ $.Release.Name | quote }}
+    name: {{ quote $account }}
     namespace: {{ $.Release.Namespace | quote }}
 {{- end }}
 {{- end }}
