@@ -72,6 +72,7 @@ func (b *builder) labels(overwrites map[string]string) map[string]string {
 		LabelPodName:    b.name(),
 		LabelShortToken: job.Runner.ShortToken(),
 
+		"job.runner.gitlab.com/id":                    strconv.FormatInt(job.ID, 10),
 		"manager.runner.gitlab.com/name":              job.Runner.Name,
 		"project.runner.gitlab.com/id":                strconv.FormatInt(job.Info.ProjectID, 10),
 		"project.runner.gitlab.com/name":              redact(job.Info.ProjectName),

@@ -4,6 +4,7 @@ Budget:
   kind: PodDisruptionBudget
   metadata:
     labels:
+      job.runner.gitlab.com/id: "7"
       job.runner.gitlab.com/pod: runner-short-tok-project-42-concurrent-3
       job.runner.gitlab.com/pod-name: runner-short-tok-project-42-concurrent-3-abcd1234
       manager.runner.gitlab.com/id-short: short-tok
@@ -59,6 +60,7 @@ Pod:
       kubectl.kubernetes.io/default-container: build
       project.runner.gitlab.com/id: "42"
     labels:
+      job.runner.gitlab.com/id: "7"
       job.runner.gitlab.com/pod: runner-short-tok-project-42-concurrent-3
       job.runner.gitlab.com/pod-name: runner-short-tok-project-42-concurrent-3-abcd1234
       manager.runner.gitlab.com/id-short: short-tok
@@ -536,6 +538,7 @@ Secret:
   kind: Secret
   metadata:
     labels:
+      job.runner.gitlab.com/id: "7"
       job.runner.gitlab.com/pod: runner-short-tok-project-42-concurrent-3
       job.runner.gitlab.com/pod-name: runner-short-tok-project-42-concurrent-3-abcd1234
       manager.runner.gitlab.com/id-short: short-tok
@@ -559,6 +562,7 @@ Services:
   kind: Service
   metadata:
     labels:
+      job.runner.gitlab.com/id: "7"
       job.runner.gitlab.com/pod: runner-short-tok-project-42-concurrent-3
       job.runner.gitlab.com/pod-name: runner-short-tok-project-42-concurrent-3-abcd1234
       manager.runner.gitlab.com/id-short: short-tok
