@@ -39,6 +39,8 @@ func operatorCommands(app *app) []*cobra.Command {
 		newDoctorCommand(app),
 		newRenderCommand(app),
 		newPoolCommand(app),
+		newJobsCommand(app),
+		newShellCommand(app),
 	}
 }
 

@@ -15,14 +15,12 @@ var guardedNames = []string{"BASHOPTS", "BASH_VERSINFO", "EUID", "OPTIND", "PPID
 // envFile is where GITLAB_ENV points.
 func envFile(job *spec.Job) string { return path.Join(job.TempDir(), "gitlab_runner_env") }
 
-// enterProject starts a stage that works on the project's files, with the job's variables.
+// enterProject starts a stage of the helper that works on the project's files, with the job's variables.
 func (s *script) enterProject() {
 	s.begin()
 	s.environment()
-	if !InBuildContainer(s.stage) {
-		// Uploads also follow a get_sources that failed before it made the folder.
-		s.ensureDir(s.Job.ProjectDir)
-	}
+	// Uploads also follow a get_sources that failed before it made the folder.
+	s.ensureDir(s.Job.ProjectDir)
 	s.run("cd", s.Job.ProjectDir)
 }
 

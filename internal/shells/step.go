@@ -27,7 +27,7 @@ func (s *script) step() {
 			entries[i] = s.Job.Expand(entry)
 		}
 	}
-	s.enterProject()
+	s.enterStep()
 	s.entries("pre_build_script", configured(s.Job.Runner.PreBuildScript))
 	s.entries("script_step", entries)
 	s.entries("post_build_script", configured(s.Job.Runner.PostBuildScript))
@@ -37,7 +37,7 @@ func (s *script) afterScript(entries []string) {
 	if len(entries) == 0 {
 		return
 	}
-	s.enterProject()
+	s.enterStep()
 	s.noticef("Running after script...")
 	s.entries("after_script_step", entries)
 }

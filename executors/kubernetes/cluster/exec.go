@@ -5,13 +5,14 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/http/httptrace"
 	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/tools/remotecommand"
 	"k8s.io/streaming/pkg/httpstream"
+
+	"github.com/gitlabrunner/gitlab-runner/internal/kube/podexec"
 )
 
 // Exec returns a way to run programs in a container. WebSocket comes first, since a SPDY
@@ -30,7 +31,7 @@ func (c *Client) Exec(namespace, pod, container string) func(ctx context.Context
 		if err != nil {
 			return fmt.Errorf("preparing a WebSocket: %w", err)
 		}
-		err = run(ctx, stream, streams)
+		err = podexec.Run(ctx, stream, streams)
 		if c.webSocketWorks.Load() || !httpstream.IsUpgradeFailure(err) && !httpstream.IsHTTPSProxyError(err) {
 			return err
 		}
@@ -38,25 +39,7 @@ func (c *Client) Exec(namespace, pod, container string) func(ctx context.Context
 			return fmt.Errorf("preparing a SPDY stream: %w", err)
 		}
 		streams.Stderr = stderr
-		return run(ctx, stream, streams)
-	}
-}
-
-// run returns when ctx ends, even if the server has taken the connection and never answers the upgrade,
-// which client-go would wait for without end.
-func run(ctx context.Context, stream remotecommand.Executor, streams remotecommand.StreamOptions) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	traced := httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) {
-		context.AfterFunc(ctx, func() { _ = info.Conn.Close() })
-	}})
-	result := make(chan error, 1)
-	go func() { result <- stream.StreamWithContext(traced, streams) }()
-	select {
-	case err := <-result:
-		return err
-	case <-ctx.Done():
-		return context.Cause(ctx)
+		return podexec.Run(ctx, stream, streams)
 	}
 }
 
