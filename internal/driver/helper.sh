@@ -93,12 +93,19 @@ mark() {
 	wake
 }
 
+# Has the container that runs a stage sample its usage. Under gVisor no one reads this copy of the FIFO.
+ring_each_second() {
+	((SECONDS != rung)) || return
+	rung=$SECONDS
+	[[ $ended ]] || read -r -t 0 <&"${events[active]}" || echo bell >&"${events[active]}"
+}
+
 # One line wakes the session that follows the log. More would fill the FIFO while there is none.
 wake() { read -r -t 0 <&"$waker" || echo >&"$waker"; }
 
 hub() {
 	trap '' TERM HUP XFSZ
-	local LC_ALL=C current=-1 nonce='' active=$helper ended='' dropped=() nap=1 seconds command
+	local LC_ALL=C current=-1 nonce='' active=$helper ended='' dropped=() nap=1 rung=0 seconds command
 	open_container $helper "$private"
 	open_container $build "$shared"
 	printf '%32768s' '' >"$private/reserve"
@@ -108,11 +115,12 @@ hub() {
 	while :; do
 		while read -r -t 0 && read -r -a command; do
 			obey "${command[@]}"
-			nap=1
+			nap=3
 		done <&"$commands"
 		read_reports $helper
 		read_reports $build
-		if forward; then nap=4; elif ((nap < 100)); then ((nap += nap / 8 + 1)); fi
+		ring_each_second
+		if forward; then nap=4; elif ((nap < 100)); then ((nap += nap / 2 + 1)); fi
 		# A read with a time limit can lose what it has read, so it gets only the space that each command starts with.
 		printf -v seconds 0.%03d "$nap"
 		read -r -N 1 -t "$seconds" <&"$commands"

@@ -97,7 +97,7 @@ func TestTheImagesEnvironmentReachesTheStage(t *testing.T) {
 				p.keepOnly(programs...)
 				p.env = append(p.env, "SHELLOPTS=errexit:nounset")
 				// Every word of the driver is tried as a variable's name.
-				words := slices.Compact(slices.Sorted(slices.Values(regexp.MustCompile(`\b[a-z]+\b`).FindAllString(stageScript+serveScript+buildScript, -1))))
+				words := slices.Compact(slices.Sorted(slices.Values(regexp.MustCompile(`\b[a-z]+\b`).FindAllString(stageScript+usageScript+serveScript+buildScript, -1))))
 				script := `[[ $SHELLOPTS != *posix* && $- != *m* ]] || echo "$SHELLOPTS"`
 				for _, word := range words {
 					p.env = append(p.env, word+"=image")

@@ -21,6 +21,8 @@ const (
 var (
 	//go:embed stage.sh
 	stageScript string
+	//go:embed usage.sh
+	usageScript string
 	//go:embed serve.sh
 	serveScript string
 	//go:embed build.sh
@@ -42,13 +44,13 @@ type Layout struct {
 // outputLimit is the trace's limit in bytes; the output that the pod keeps stops growing well after that.
 func (l Layout) BuildCommand(outputLimit int64) []string {
 	const start = `_DRIVER=$1 exec sh -c 'eval "$_DRIVER"' "$0" "$2" "$3"`
-	program := compact("unset _DRIVER\n" + stageScript + serveScript + buildScript)
+	program := compact("unset _DRIVER\n" + stageScript + usageScript + serveScript + buildScript)
 	return []string{"sh", "-c", start, "ci-driver", program, l.Shared, capKiB(outputLimit)}
 }
 
 // HelperCommand is the main process of the helper container. outputLimit is as for BuildCommand.
 func (l Layout) HelperCommand(outputLimit int64) []string {
-	return []string{"bash", "-c", compact(stageScript + serveScript + helperScript), "ci-driver", l.Shared, l.Private, capKiB(outputLimit)}
+	return []string{"bash", "-c", compact(stageScript + usageScript + serveScript + helperScript), "ci-driver", l.Shared, l.Private, capKiB(outputLimit)}
 }
 
 // ExecLine is the text that has a shell replace itself with argv.

@@ -73,6 +73,10 @@ type Link struct {
 	ready   chan struct{}
 	onReady func()
 
+	usage      atomic.Pointer[Usage]
+	measured   chan struct{}
+	onMeasured func()
+
 	sizeAtStop  atomic.Int64
 	connectedAt atomic.Pointer[time.Time]
 	// unfenced is set once the pod has lied about the epoch. Only the opener of sessions uses it.
@@ -87,12 +91,13 @@ type Link struct {
 
 // desiredState is all that a session has to bring about in the pod.
 type desiredState struct {
-	follow bool
-	note   *note
-	stage  *Stage
-	stop   *stop
-	abort  *int // the stage's number
-	exit   bool
+	follow  bool
+	note    *note
+	stage   *Stage
+	stop    *stop
+	abort   *int // the stage's number
+	measure bool
+	exit    bool
 }
 
 type note struct {
@@ -113,6 +118,9 @@ func Dial(ctx context.Context, config Config) (*Link, error) {
 		done: make(chan struct{}), discard: make(chan struct{}), notedChanged: make(chan struct{}), ready: make(chan struct{}),
 	}
 	l.onReady = sync.OnceFunc(func() { close(l.ready) })
+	l.measured = make(chan struct{})
+	l.onMeasured = sync.OnceFunc(func() { close(l.measured) })
+	l.usage.Store(new(Usage))
 	l.sizeAtStop.Store(math.MaxInt64)
 	first, err := l.open(life, ctx, false)
 	if errors.Is(err, ErrSuperseded) {

@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# Runs the stages of one container, build or helper; follows stage.sh. It is POSIX sh.
+# Runs the stages of one container, build or helper; follows stage.sh and usage.sh. It is POSIX sh.
 #
 # Only regular files lead to and from the hub in helper.sh, because under gVisor and Kata each container
 # has its own copy of a FIFO. All files are held open, so a job that deletes them changes nothing.
@@ -17,7 +17,7 @@ create_files() (
 	umask 0
 	cd "$1" || exit
 	shift
-	: >>work && : >>output && : >>reports && mkfifo queue pipe events "$@"
+	: >>work && : >>output && : >>reports && : >>usage && mkfifo queue pipe events "$@"
 ) 2>/dev/null
 
 # Copies the pipe into the output file. Stages cannot be given that file, since their `>/dev/stderr`
@@ -53,9 +53,10 @@ listen() {
 		read -r _event _seq _value _reason _nonce <&5 || continue
 		case $_event in
 		bell) [ -z "$_ticker" ] || kill -KILL "$_ticker"; _ticker='' ;;
-		started) _running=$_seq _pid=$_value ;;
-		ended) _running=''; end_stage ;;
+		started) _running=$_seq _pid=$_value; begin_sampling ;;
+		ended) [ -z "$_running" ] || sample_usage now; _running=''; end_stage ;;
 		esac
+		[ -z "$_running" ] || sample_usage
 		while read -r _verb _seq _value <&7; do
 			case $_verb in
 			run) echo "run $_seq $_value" >&3 ;;
@@ -82,6 +83,7 @@ end_stage() {
 # foreground, because `&` would leave it deaf to SIGINT and SIGQUIT.
 run_stages() {
 	trap : TERM HUP INT
+	find_cgroup
 	listen &
 	_listener=$!
 	while :; do

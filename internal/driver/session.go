@@ -132,6 +132,8 @@ func (s *session) readReplies(replies io.Reader) error {
 		case verb == "size":
 			size, _ := strconv.ParseInt(strings.TrimSpace(rest), 10, 64)
 			s.link.sizeAtStop.CompareAndSwap(math.MaxInt64, size)
+		case verb == "usage":
+			s.link.takeUsage(rest)
 		case verb == "noted":
 			number, _ := strconv.Atoi(rest)
 			s.link.confirm(number)
@@ -227,6 +229,9 @@ func (s *session) encode(out *bytes.Buffer, sent, want desiredState) {
 	}
 	if want.abort != sent.abort {
 		fmt.Fprintf(out, "abort %d\n", *want.abort)
+	}
+	if want.measure && !sent.measure {
+		out.WriteString("measure\n")
 	}
 	if want.exit && !sent.exit {
 		out.WriteString("exit\n")

@@ -24,6 +24,14 @@ tell_if_ready() {
 	reply ready
 }
 
+# The argument comes back with the figures.
+tell_usage() {
+	local of_build='' of_helper=''
+	[[ -f $shared/usage ]] && read -r -n 100 of_build <"$shared/usage"
+	[[ -f $private/usage ]] && read -r -n 100 of_helper <"$private/usage"
+	printf 'usage %s;%s;%s\n' "$1" "$of_helper" "$of_build"
+} >&2 2>/dev/null
+
 # tail -f would lag by up to a second. This starts a process only for much output, or a NUL.
 follow() {
 	local text wait=2
@@ -68,13 +76,15 @@ for file in "$private"/note.[01]; do
 	[[ -e $file ]] && reply note "$(<"$file")"
 done
 tell_if_ready
+tell_usage hello
 reply hello 1
 
 # A manager beats every few seconds; a long silence is a dead connection.
 while read -r -t 60 verb a b c; do
 	is_retired && { reply superseded; exit; }
 	case $verb in
-	beat) beat 1; reply beat ;;
+	beat) beat 1; tell_usage beat ;;
+	measure) tell_usage measured ;;
 	follow) follow "$a" & ;;
 	run) run "$a" "$b" "$c" ;;
 	stop) tell_hub stop "$a" "$b"; reply size "$(wc -c <"$private/log")" ;;

@@ -42,17 +42,6 @@ exec_stage() {
 	exec $_launcher "$_shell" "$2" 5>&-
 }
 
-# Under cgroup v1 an OOM kill takes one process and leaves the container running: only this tells.
-count_oom_kills() {
-	_kills=0
-	for _events in /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control; do
-		[ -r "$_events" ] || continue
-		while read -r _key _count; do
-			[ "$_key" = oom_kill ] && _kills=$_count
-		done <"$_events"
-	done
-}
-
 # Succeeds if any process of the stage got the signal. Some, such as GNU timeout, leave the stage's process
 # group, but they stay in its session. Finding those is slow, so signal 0 stops at the first process.
 signal_stage() {

@@ -279,6 +279,8 @@ func (s session) serve(commands *bufio.Reader, replies io.Writer, follow chan<- 
 				reply = fmt.Sprintf("note %s\nnote %s\nready\nhello 1\n", p.notes[0], p.notes[1])
 			case "beat":
 				reply = "beat\n"
+			case "measure":
+				reply = "usage measured;;\n"
 			case "follow":
 				follow <- number
 			case "note":
