@@ -140,6 +140,9 @@ type KubernetesConfig struct {
 	PrintPodWarningEvents   *bool         `toml:"print_pod_warning_events" help:"Show the pod's warning events when a job fails."`
 	PodDisruptionBudget     bool          `toml:"pod_disruption_budget" help:"Give each job pod a budget that holds off drains."`
 
+	KeepFailedPodsFor time.Duration `toml:"keep_failed_pods_for" help:"Longest time for which a failed job's pod is kept, if the job sets KUBERNETES_KEEP_FAILED_POD; 0 keeps none."`
+	KeepFailedPodsMax int           `toml:"keep_failed_pods_max" help:"Most such pods at a time."`
+
 	SuspendPVCSize         string `toml:"suspend_pvc_size"`
 	SuspendPVCStorageClass string `toml:"suspend_pvc_storage_class"`
 
@@ -205,6 +208,9 @@ func (k *KubernetesConfig) GetRetryBackoffMax() time.Duration {
 func (k *KubernetesConfig) GetCleanupGracePeriodSeconds() int64 {
 	return ptr.Deref(cmp.Or(k.CleanupGracePeriodSeconds, k.PodTerminationGracePeriodSeconds), 1)
 }
+
+// GetKeepFailedPodsMax returns how many pods of failed jobs may be kept at a time.
+func (k *KubernetesConfig) GetKeepFailedPodsMax() int { return positiveOr(k.KeepFailedPodsMax, 3) }
 
 // GetCleanupResourcesTimeout returns the limit on removing a job's objects.
 func (k *KubernetesConfig) GetCleanupResourcesTimeout() time.Duration {

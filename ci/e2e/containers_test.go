@@ -12,6 +12,7 @@ import (
 
 	"github.com/gitlabrunner/gitlab-runner/ci/internal/gitlab"
 	"github.com/gitlabrunner/gitlab-runner/ci/internal/harness"
+	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 )
 
 // The link is slow, so that most of the output is still in the pod when the container dies.
@@ -42,7 +43,7 @@ func TestTheHelperGoesOnWhenOnlyBuildDies(t *testing.T) {
 func TestOutOfMemoryKeepsTheArtifactsOfTheFailure(t *testing.T) {
 	t.Parallel()
 	w := harness.New(t)
-	w.Start(harness.Config{Kubernetes: `memory_limit = "48Mi"`})
+	runner := w.Start(harness.Config{Top: jsonLog, Kubernetes: `memory_limit = "48Mi"`})
 	job := w.Submit(gitlab.JobSpec{
 		Script: []string{"echo made >out", "echo last-words", "head -c 500m /dev/zero | tail"}, After: []string{"@after"},
 		Artifacts: []gitlab.M{{"paths": []string{"out"}, "when": "on_failure", "artifact_type": "archive", "artifact_format": "zip"}},
@@ -51,6 +52,8 @@ func TestOutOfMemoryKeepsTheArtifactsOfTheFailure(t *testing.T) {
 	assertFailed(t, w, job, "runner_system_failure", `"build" ran out of memory (OOMKilled)`, "48Mi")
 	assert.Equal(t, 137, w.Finish(job, gitlab.Failed).ExitCode)
 	assert.Contains(t, job.Lines(), "last-words")
+	assert.Contains(t, job.Log(), `memory_limit = "96Mi"`)
+	assert.Equal(t, spec.CauseOutOfMemory, summaryOf(w, runner, job).Cause)
 	assert.Equal(t, []string{"out"}, artifactsEntries(t, job.Artifact("archive")))
 	if _, err := os.Stat("/sys/fs/cgroup/cgroup.controllers"); err == nil {
 		assert.Contains(t, job.Log(), "after_script was skipped")

@@ -78,6 +78,9 @@ func TestPoolGivesJobsItsRoomAndOnlyAsksForWhatFits(t *testing.T) {
 	assert.Equal(t, 2.0, runner.Metric(poolMetrics+"pause_pods_wanted"))
 
 	poolFinish(w, first, third, second)
+	w.Until("two jobs count as started in a pause pod's place", func() bool {
+		return runner.Metric("gitlab_runner_job_starts_total", `room="pause_pod"`) >= 2
+	})
 	w.AwaitPausePods(2)
 	assert.Zero(t, runner.Metric(poolMetrics+"problem", `problem="no_preemption"`))
 }

@@ -38,6 +38,9 @@
 - feature: running_pod_annotations
   scope: jobs
   rule: {apiGroups: [""], resources: [pods], verbs: [patch]}
+- feature: keep_failed_pods_for
+  scope: namespace
+  rule: {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
 - feature: pod_disruption_budget
   scope: jobs
   rule: {apiGroups: ["policy"], resources: [poddisruptionbudgets], verbs: [create]}

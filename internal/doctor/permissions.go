@@ -39,6 +39,7 @@ var (
 	running  = feature{"running_pod_annotations", func(k *common.KubernetesConfig) bool { return len(k.RunningPodAnnotations) > 0 }}
 	manager  = feature{"running_manager_annotations", func(k *common.KubernetesConfig) bool { return len(k.RunningManagerAnnotations) > 0 }}
 	budgets  = feature{"pod_disruption_budget", func(k *common.KubernetesConfig) bool { return k.PodDisruptionBudget }}
+	keeping  = feature{"keep_failed_pods_for", func(k *common.KubernetesConfig) bool { return k.KeepFailedPodsFor > 0 }}
 	perJob   = feature{"namespace_per_job", func(k *common.KubernetesConfig) bool { return k.NamespacePerJob }}
 	pool     = feature{"autoscaler", func(k *common.KubernetesConfig) bool { return k.Autoscaler.Enabled() }}
 	pulling  = feature{"prepull_images or prepull_recent", imagelist.Enabled}
@@ -68,9 +69,10 @@ var permissions = []permission{
 	{everyJob, "list watch", "pods", jobsNamespace, true, "pods are polled, and a successor is slower to find a dead manager's jobs"},
 	{everyJob, "get", "pods/log", jobsNamespace, true, "the output of services and entrypoints is missing from job logs"},
 	{everyJob, "create", "services", jobsNamespace, true, "a job whose image declares ports gets no Service"},
-	{everyJob, "get", "nodes", wholeCluster, true, "a job may start on a node that is being removed"},
+	{everyJob, "get", "nodes", wholeCluster, true, "a job may start on a node that is being removed, and a lost node may not be named as the cause"},
 	{events, "list", "events", jobsNamespace, true, "job logs lack the pod's warning events"},
 	{running, "patch", "pods", jobsNamespace, true, "the annotations are set when the pod is created, also while it only waits"},
+	{keeping, "list watch patch", "pods", runnersNamespace, false, "no failed job's pod is kept"},
 	{budgets, "create", "poddisruptionbudgets.policy", jobsNamespace, false, "nothing holds a drain back"},
 	{perJob, "create delete", "namespaces", wholeCluster, false, "no job can run"},
 	{chosenNamespace, "list", "pods", wholeCluster, true, "the reaper sweeps only the runner's namespace, and jobs that were saved in format 1 are taken over only there"},

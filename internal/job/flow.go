@@ -5,6 +5,7 @@ import (
 
 	"github.com/gitlabrunner/gitlab-runner/internal/shells"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
+	"github.com/gitlabrunner/gitlab-runner/internal/summary"
 )
 
 // stage is one run of a script, with the terms on which it runs.
@@ -24,6 +25,9 @@ type outcome struct {
 	Ran     bool          `json:"ran,omitempty"`   // it was sent to the pod
 	Fatal   bool          `json:"fatal,omitempty"` // no further stage may run
 	Again   bool          `json:"again,omitempty"` // it waited for a service that has died, and starts anew without
+
+	OutOfMemory bool                `json:"out_of_memory,omitempty"` // the kernel killed one of its processes
+	Cache       summary.CacheResult `json:"cache,omitempty"`
 }
 
 // flow takes a job through its stages and returns its result. What it asks of run depends on nothing

@@ -18,6 +18,7 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/internal/backoff"
 	"github.com/gitlabrunner/gitlab-runner/internal/jobpod"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
+	"github.com/gitlabrunner/gitlab-runner/internal/summary"
 	"github.com/gitlabrunner/gitlab-runner/internal/trace"
 )
 
@@ -29,7 +30,7 @@ var (
 	errShutdown    = errors.New("the runner must stop, and cannot report the job")
 )
 
-// Deps is what a job works with. Only Cache may be nil.
+// Deps is what a job works with. Only Cache and Terminal may be nil.
 type Deps struct {
 	Runner   *common.RunnerConfig
 	SystemID string
@@ -37,6 +38,7 @@ type Deps struct {
 	Claim    Claim
 	Pods     Pods
 	Cache    *cache.Store
+	Terminal Terminal
 	Log      logrus.FieldLogger
 	// OnStage is called as each section of the job's log begins.
 	OnStage func(stage string)
@@ -52,6 +54,7 @@ type Result struct {
 	Hung bool
 	// HandedOver means that the job was left, with its pod, to another manager.
 	HandedOver bool
+	Summary    summary.Summary
 }
 
 // Run takes a job from a state to its end. A new job's state has the phase Received, and one that is taken
@@ -86,7 +89,7 @@ func Run(stop context.Context, deps Deps, assignment spec.Assignment, state Stat
 	}
 	failure := r.state.Failure
 	hung := failure != nil && r.plan != nil && r.plan.busyLimit != nil && *failure == *r.plan.busyLimit.failure
-	return Result{Failure: failure, Hung: hung}
+	return Result{Failure: failure, Hung: hung, Summary: Summarize(assignment, r.state)}
 }
 
 // run is one manager's part in a job. One goroutine owns it.
@@ -99,6 +102,8 @@ type run struct {
 	job  *spec.Job // nil until the assignment has been resolved
 	plan *plan
 	pod  Pod // nil while the job has none
+	// outOfMemory names the containers in which the kernel has killed a process during a stage.
+	outOfMemory []string
 }
 
 // scope holds a job's three contexts. Each ends with the one before it.
@@ -194,7 +199,9 @@ func (r *run) apply(e event) {
 	}
 	if failure := r.state.Failure; failure != nil && failure != before.Failure {
 		// The message goes to the record and to the runner's log too.
-		r.state.Failure = &spec.Failure{Reason: failure.Reason, ExitCode: failure.ExitCode, Message: r.log.trace.Mask(failure.Message)}
+		masked := *failure
+		masked.Message = r.log.trace.Mask(failure.Message)
+		r.state.Failure = &masked
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/gitlabrunner/gitlab-runner/internal/driver"
 	"github.com/gitlabrunner/gitlab-runner/internal/shells"
+	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 	"github.com/gitlabrunner/gitlab-runner/internal/trace"
 )
 
@@ -50,10 +51,11 @@ func parseNotes(text []byte) (n notes, err error) {
 	}
 	badOutcome := func(o *outcome) bool {
 		if o == nil || o.Failure == nil {
-			return false
+			return o != nil && !o.Cache.IsKnown()
 		}
 		f := o.Failure
-		return !f.Reason.IsKnown() || f.ExitCode < 0 || f.ExitCode > math.MaxUint8 || len(f.Message) > maxMessage
+		return !o.Cache.IsKnown() || !f.Reason.IsKnown() || !spec.CauseOf(f).IsKnown() ||
+			f.ExitCode < 0 || f.ExitCode > math.MaxUint8 || len(f.Message) > maxMessage
 	}
 	badEntry := func(e entry) bool { return badOutcome(e.Stop) || badOutcome(e.Outcome) }
 	badMark := func(m trace.Mark) bool { return m.Size < 0 || m.Cursor.Offset < 0 }

@@ -131,11 +131,11 @@ func (l *jobLog) follow(link *driver.Link, attempt int) error {
 	return l.journal.attach(link)
 }
 
-// finish ends the trace with the result, and delivers both.
-func (l *jobLog) finish(ctx context.Context, failure *spec.Failure) error {
+// finish ends the trace with its last lines and the result, and delivers both.
+func (l *jobLog) finish(ctx context.Context, failure *spec.Failure, lines []string) error {
 	if !l.cursor.Ended {
 		l.cursor.Ended = true
-		l.trace.Advance(l.cursor, resultLine(failure))
+		l.trace.Advance(l.cursor, append(lines, resultLine(failure))...)
 	}
 	update := network.Update{State: network.Success}
 	if failure != nil {

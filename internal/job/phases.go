@@ -259,9 +259,20 @@ func (r *run) runStages(ctx context.Context) (event, error) {
 	}
 	defer link.Discard()
 	stages := newStageRunner(r)
-	failure := flow(r.plan, func(s stage) outcome { return stages.run(ctx, s) })
+	failure := flow(r.plan, func(s stage) outcome {
+		o := stages.run(ctx, s)
+		r.observeStage(s.name, o)
+		return o
+	})
 	if failure != nil && stages.podFault != nil && r.state.Phase == Preparing {
 		return nil, stages.podFault
+	}
+	if r.deps.Terminal != nil {
+		// The result stands, whatever ends this wait.
+		_ = r.within(ctx, []*limit{r.plan.jobLimit}, func(ctx context.Context) error {
+			r.deps.Terminal.Wait(ctx, r.log.trace)
+			return nil
+		})
 	}
 	return finished{failure}, nil
 }
@@ -275,6 +286,10 @@ func (r *run) commit(ctx context.Context) error {
 		return err
 	}
 	r.apply(userCodeDue{})
+	r.observePod()
+	if r.deps.Terminal != nil {
+		r.deps.Terminal.Open(r.pod.Ref())
+	}
 	return r.within(ctx, []*limit{r.plan.jobLimit}, r.save)
 }
 
@@ -285,11 +300,14 @@ func (r *run) report(ctx context.Context) error {
 	r.deps.Claim.SaveSoon(r.state)
 	r.log.stopUploads()
 	r.log.closeSection()
+	var lines []string
 	if r.pod != nil && !r.log.cursor.Ended && (failure == nil || failure.Reason != spec.Interrupted) {
 		r.pod.Explain(ctx, failure != nil && failure.Reason != spec.ScriptFailure && failure.Reason != spec.Canceled)
+		lines = append(r.measure(ctx), r.keepPod(ctx)...)
+		r.deps.Claim.SaveSoon(r.state)
 	}
 	r.log.saveMarks = r.saveMarks
-	err := r.log.finish(ctx, failure)
+	err := r.log.finish(ctx, failure, lines)
 	if err == nil || ctx.Err() != nil || errors.Is(err, trace.ErrGone) || errors.Is(err, ErrNotOwner) {
 		return err
 	}
@@ -310,6 +328,7 @@ func (r *run) saveMarks(ctx context.Context, marks []trace.Mark) error {
 // release removes the record last. If it does not get that far, the record brings a manager back to it.
 func (r *run) release(ctx context.Context) {
 	r.log.stopUploads()
+	r.observePod()
 	ctx, cancel := context.WithTimeout(ctx, r.deps.Runner.Kubernetes.GetCleanupResourcesTimeout())
 	defer cancel()
 	var err error

@@ -28,6 +28,8 @@ type plan struct {
 	ignoreAfterScript bool
 	// hasHooks says that user code runs around the clone.
 	hasHooks bool
+	// keepFor is how long the pod stays after a failure.
+	keepFor time.Duration
 
 	// jobLimit and busyLimit hold for every stage. A nil limit is none.
 	jobLimit, busyLimit *limit
@@ -55,6 +57,11 @@ func newPlan(job *spec.Job) *plan {
 	p.attempts[shells.DownloadArtifacts] = p.count(job, "ARTIFACT_DOWNLOAD_ATTEMPTS")
 	p.setLimits(job)
 
+	var warning string
+	p.keepFor, warning = job.KeepFor()
+	if warning != "" {
+		p.warnf("%s", warning)
+	}
 	if job.Env.Bool("CI_DEBUG_TRACE", false) && !job.DebugTrace() {
 		p.warnf("CI_DEBUG_TRACE is disabled on this runner (debug_trace_disabled)")
 	}

@@ -45,6 +45,14 @@ type Claim interface {
 	Close()
 }
 
+// Terminal is a job's web terminal.
+type Terminal interface {
+	// Open lets the terminal into a pod that is ready for user code.
+	Open(pod jobpod.Ref)
+	// Wait returns once no one is connected, or they have had their time. GitLab ends the session with the job.
+	Wait(ctx context.Context, log jobpod.Log)
+}
+
 // Pods gives handles on a job's pods. Neither method makes a call.
 type Pods interface {
 	// Plan returns the job's next pod. If the state already names that pod, the name is kept.
@@ -86,11 +94,16 @@ type Pod interface {
 	ReadyFor() time.Duration
 	// OutOfMemory describes an OOM kill in the container.
 	OutOfMemory(container string) string
+	// Facts makes no call.
+	Facts() jobpod.Facts
 	// Explain adds dead services to the job's log, and with events the pod's warnings.
 	Explain(ctx context.Context, events bool)
 
-	// Delete removes the pod, and with last the job's own namespace. It may follow a failed Create, and
-	// may be repeated. It fails if ctx ends, or if with last it leaves something that nothing else would remove.
+	// Keep has the pod stay for a span after its job, and returns until when. The error is for the job's log.
+	Keep(ctx context.Context, span time.Duration) (time.Time, error)
+	// Delete leaves a kept pod to itself. It removes any other, and with last the job's own namespace.
+	// It may follow a failed Create, and may be repeated.
+	// It fails if ctx ends, or if with last it leaves something that nothing else would remove.
 	Delete(ctx context.Context, last bool) error
 	// Close frees the handle, and leaves the pod as it is.
 	Close()

@@ -51,6 +51,7 @@ type State struct {
 
 	// Failure is the result from Reporting on. It is nil for a job that has passed.
 	Failure *spec.Failure `json:"failure,omitempty"`
+	Facts   Facts         `json:"facts,omitzero"`
 	// Marks are the log's last checkpoint, if the pod could not take it.
 	Marks []trace.Mark `json:"marks,omitempty"`
 }
@@ -81,6 +82,8 @@ type (
 	podCreated  struct{ pod jobpod.Ref }
 	attached    struct{ at time.Time }
 	userCodeDue struct{}
+	observed    struct{ facts Facts }
+	podKept     struct{ pod jobpod.Ref }
 	podFailed   struct{ fault *jobpod.Fault }
 	finished    struct{ failure *spec.Failure }
 	// checkpointed is for marks that the pod could not take.
@@ -95,6 +98,10 @@ type (
 // next returns the state that follows an event. An event that makes no sense in a phase changes nothing.
 func next(s State, e event) State {
 	if s.isOver() {
+		return s
+	}
+	if e, ok := e.(observed); ok {
+		s.Facts = e.facts
 		return s
 	}
 	if s.Phase == Releasing {
@@ -140,6 +147,10 @@ func advance(s State, e event) State {
 		}
 	case userCodeDue:
 		return enter(s, Preparing, Running)
+	case podKept:
+		if s.Phase == Reporting {
+			s.Pod = &e.pod
+		}
 	case checkpointed:
 		s.Marks = e.marks
 	case reported:
@@ -172,6 +183,6 @@ func afterFault(s State, fault *jobpod.Fault) State {
 		s.WaitUntil = time.Time{}
 	}
 	s.Phase, s.Pod, s.OldPod, s.Attached = Provisioning, nil, s.Pod, time.Time{}
-	s.Attempt++
+	s.Attempt, s.Facts = s.Attempt+1, Facts{}
 	return s
 }

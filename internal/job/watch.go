@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/gitlabrunner/gitlab-runner/internal/driver"
+	"github.com/gitlabrunner/gitlab-runner/internal/shells"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 )
 
@@ -46,6 +47,7 @@ type stageWatch struct {
 	state stageState
 	timer *time.Timer
 	drain drain
+	cache shells.CacheReader
 }
 
 // drain is the wait for the rest of a stage's log.
@@ -154,6 +156,9 @@ func (w *stageWatch) copy(event driver.Event) {
 	} else {
 		w.warn(event.Marker)
 	}
+	if shells.IsCacheStage(w.stage.name) {
+		w.cache.Add(event.Output)
+	}
 }
 
 // limit returns the limit that ends the present state. A stage that has ended under a predecessor has only
@@ -231,7 +236,9 @@ func (w *stageWatch) startDrain(o outcome, window time.Duration) {
 
 func (w *stageWatch) outcomeOf(marker *driver.Marker) outcome {
 	pod := w.runner.pod
-	return markerOutcome(marker, w.entry.Stop, context.Cause(pod.BuildAlive()), pod.OutOfMemory(containerOf(w.stage.name)))
+	o := markerOutcome(marker, w.entry.Stop, context.Cause(pod.BuildAlive()), pod.OutOfMemory(containerOf(w.stage.name)))
+	o.OutOfMemory, o.Cache = marker.Reason == driver.OutOfMemory, w.cache.Result
+	return o
 }
 
 // markerOutcome turns a stage's marker into its outcome. buildFault is why the build container has died.
@@ -250,7 +257,7 @@ func markerOutcome(marker *driver.Marker, stop *outcome, buildFault error, outOf
 	case marker.ExitCode == 0:
 		failure = nil
 	case marker.Reason == driver.OutOfMemory:
-		failure.Message += ": " + outOfMemory
+		failure.Message, failure.Cause = failure.Message+": "+outOfMemory, spec.CauseOutOfMemory
 		// This is also the reason where the kernel takes the whole container.
 		if marker.ExitCode == killed {
 			failure.Reason = spec.SystemFailure

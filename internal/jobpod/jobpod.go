@@ -4,10 +4,13 @@ package jobpod
 
 import (
 	"io"
+	"time"
 
 	"github.com/gitlabrunner/gitlab-runner/internal/driver"
 	"github.com/gitlabrunner/gitlab-runner/internal/services"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
+	"github.com/gitlabrunner/gitlab-runner/internal/summary"
+	"github.com/gitlabrunner/gitlab-runner/internal/usage"
 )
 
 // Ref is all that a manager needs to find, drive and remove a pod. It is part of the job record's format.
@@ -19,9 +22,32 @@ type Ref struct {
 	Layout driver.Layout `json:"layout"`
 	// OwnNamespace says that the namespace is made for the job, and goes with it.
 	OwnNamespace bool `json:"own_namespace,omitempty"`
+	// Kept says that the pod outlives its failed job.
+	Kept bool `json:"kept,omitempty"`
 	// Running is the patch that puts the running annotations on, and Resting the one that takes them off.
 	Running map[string]*string `json:"running,omitempty"`
 	Resting map[string]*string `json:"resting,omitempty"`
+}
+
+// Start is how a pod's start has gone. It is part of the job record's format, and what is not known is zero.
+type Start struct {
+	Node  string       `json:"node,omitempty"`
+	Image string       `json:"image,omitempty"`
+	Room  summary.Room `json:"room,omitempty"`
+	// Pulled says whether the node had to pull Image, which is that of the build container.
+	Pulled *bool     `json:"pulled,omitempty"`
+	Ready  time.Time `json:"ready,omitzero"`
+}
+
+// Facts is what a handle has seen of its pod.
+type Facts struct {
+	Start
+
+	// Sizes holds those of build, the helper and the services, by name. WholePod is zero unless the pod has its own.
+	Sizes    map[string]usage.Size
+	WholePod usage.Size
+	// OutOfMemory names the containers that the kernel has killed.
+	OutOfMemory []string
 }
 
 // Services describes the living containers that run beside build and the helper.

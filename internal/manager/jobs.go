@@ -8,7 +8,9 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	lifecycle "github.com/gitlabrunner/gitlab-runner/internal/job"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
+	"github.com/gitlabrunner/gitlab-runner/internal/summary"
 )
 
 // failJobTimeout bounds the report on a job that could not report for itself.
@@ -85,17 +87,15 @@ func (m *manager) execute(r *runner, job *activeJob, placed func(), run func(con
 	})
 	m.setStage(job, "")
 	took := m.clock.Since(job.assignment.Received)
-	log := job.log.WithFields(m.timeFields(job, took))
-	switch {
+	switch s := m.summarize(job, result, took); {
 	case result.handedOver:
-		log.Info("Another manager has taken the job over")
+		job.log.WithField("duration_s", s.Duration).Info("Another manager has taken the job over")
 	case result.failure != nil:
-		log.WithField("failure_reason", result.failure.Reason).Warn("Job failed: " + result.failure.Message)
+		m.metrics.jobEnded(job.session.config(), s)
+		job.log.WithFields(s.Fields()).Warn("Job failed: " + result.failure.Message)
 	default:
-		log.Info("Job succeeded")
-	}
-	if !result.handedOver {
-		m.metrics.jobEnded(job.session.config(), result.failure, took)
+		m.metrics.jobEnded(job.session.config(), s)
+		job.log.WithFields(s.Fields()).Info("Job succeeded")
 	}
 	m.update(func() {
 		r.jobs = slices.DeleteFunc(r.jobs, func(other *activeJob) bool { return other == job })
@@ -112,15 +112,19 @@ func (m *manager) notePlaced(job *activeJob) {
 	}
 }
 
-// timeFields returns the times that the log gives at a job's end. pool --replay reads them.
-func (m *manager) timeFields(job *activeJob, took time.Duration) logrus.Fields {
+// summarize completes a job's summary with the times that the manager has measured.
+func (m *manager) summarize(job *activeJob, result outcome, took time.Duration) summary.Summary {
+	s := result.summary
+	if s.Cause == "" {
+		s = lifecycle.Summarize(job.assignment, lifecycle.State{Failure: result.failure})
+	}
+	s.Duration = summary.Seconds(took)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	fields := logrus.Fields{"duration_s": took.Round(time.Millisecond).Seconds()}
 	if job.waited != nil {
-		fields["waiting_s"] = job.waited.Round(time.Millisecond).Seconds()
+		s.Waiting = new(summary.Seconds(*job.waited))
 	}
-	return fields
+	return s
 }
 
 // contain keeps a panic to the job that met it.

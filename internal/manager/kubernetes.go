@@ -242,7 +242,7 @@ func (e *kubernetesExecutor) runWork(ctx context.Context, s *kubernetesSession, 
 	if result.Hung {
 		e.reaper.CountHung()
 	}
-	return outcome{failure: result.Failure, handedOver: result.HandedOver}
+	return outcome{failure: result.Failure, handedOver: result.HandedOver, summary: result.Summary}
 }
 
 func (e *kubernetesExecutor) retire(removed bool) {

@@ -15,6 +15,7 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/internal/period"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
+	"github.com/gitlabrunner/gitlab-runner/internal/summary"
 	"github.com/gitlabrunner/gitlab-runner/internal/version"
 )
 
@@ -38,6 +39,8 @@ type metrics struct {
 	jobs, failures, modes, queuedTooLong, capped, logged *prometheus.CounterVec
 	jobTime, queueTime, stageTime                        *prometheus.HistogramVec
 	queueSize, queueDepth                                *prometheus.GaugeVec
+
+	summaries *summary.Metrics
 
 	configLoads, configLoadErrors, configSaves, configSaveErrors prometheus.Counter
 }
@@ -71,6 +74,8 @@ func newMetrics(registerer prometheus.Registerer, systemID string) *metrics {
 		queueSize:     gauge("job_queue_size", "Length of the runner's queue when it last got a job.", runnerLabels...),
 		queueDepth:    gauge("job_queue_depth", "How far into the queue GitLab looked for that job.", runnerLabels...),
 
+		summaries: summary.NewMetrics(registerer, runnerLabels),
+
 		configLoads:      counter("configuration_loaded_total", "Times that the config was loaded.").WithLabelValues(),
 		configLoadErrors: counter("configuration_loading_error_total", "Times that a changed config was refused.").WithLabelValues(),
 		configSaves:      counter("configuration_saved_total", "Times that a rotated token was saved.").WithLabelValues(),
@@ -102,6 +107,7 @@ func (m *metrics) expect(runner *common.RunnerConfig) {
 	m.jobs.WithLabelValues(m.labels(runner)...)
 	m.failures.WithLabelValues(runner.ShortToken(), runner.Name, string(spec.SystemFailure), executionMode)
 	m.queuedTooLong.WithLabelValues(m.labels(runner)...)
+	m.summaries.Expect(m.labels(runner))
 	m.capped.WithLabelValues(runner.ShortToken(), m.systemID)
 }
 
@@ -123,14 +129,15 @@ func (m *metrics) jobReceived(runner *common.RunnerConfig, info spec.Info, now t
 
 func (m *metrics) jobRejected(runner *common.RunnerConfig) {
 	m.jobs.WithLabelValues(m.labels(runner)...).Inc()
-	m.jobEnded(runner, &spec.Failure{Reason: spec.SystemFailure}, 0)
+	m.jobEnded(runner, summary.Summary{Cause: spec.CauseSystem, FailureReason: spec.SystemFailure})
 }
 
-func (m *metrics) jobEnded(runner *common.RunnerConfig, failure *spec.Failure, took time.Duration) {
-	m.jobTime.WithLabelValues(m.labels(runner, executionMode)...).Observe(took.Seconds())
-	if failure != nil {
-		m.failures.WithLabelValues(runner.ShortToken(), runner.Name, string(failure.Reason), executionMode).Inc()
+func (m *metrics) jobEnded(runner *common.RunnerConfig, s summary.Summary) {
+	m.jobTime.WithLabelValues(m.labels(runner, executionMode)...).Observe(s.Duration)
+	if s.FailureReason != "" {
+		m.failures.WithLabelValues(runner.ShortToken(), runner.Name, string(s.FailureReason), executionMode).Inc()
 	}
+	m.summaries.Count(m.labels(runner), s)
 }
 
 func (m *metrics) stageEnded(runner *common.RunnerConfig, stage string, took time.Duration) {

@@ -7,6 +7,7 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/internal/config"
 	"github.com/gitlabrunner/gitlab-runner/internal/network"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
+	"github.com/gitlabrunner/gitlab-runner/internal/summary"
 )
 
 // platform makes what each [[runners]] entry needs.
@@ -68,6 +69,8 @@ type outcome struct {
 	failure *spec.Failure
 	// handedOver says that another manager has the job now, and will count its result.
 	handedOver bool
+	// summary is zero for a job that never ran.
+	summary summary.Summary
 }
 
 // configFile is the config on disk.

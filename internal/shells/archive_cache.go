@@ -43,9 +43,9 @@ func (s caching) archive(ctx context.Context, cache spec.Cache) {
 	call.add(selection(cache.Paths, cache.Untracked))
 	s.tryHelper(call)
 	s.code(`if [ "$_runner_status" -eq 0 ]; then`)
-	s.noticef("Created cache")
+	s.noticef(cacheCreated)
 	s.code("else")
-	s.warnf("Failed to create cache")
+	s.warnf(cacheNotCreated)
 	s.code("fi")
 }
 

@@ -46,9 +46,9 @@ func (s caching) restore(ctx context.Context, cache spec.Cache) {
 		s.noticef("Checking cache for %s...", key.name)
 		s.tryHelper(s.extractorCall(ctx, key))
 		s.code(`if [ "$_runner_status" -eq 0 ]; then`)
-		s.noticef("Successfully extracted cache")
+		s.noticef(cacheExtracted)
 		s.code("else")
-		s.warnf("Failed to extract cache")
+		s.warnf(cacheNotExtracted)
 		if s.Job.Flag(featureflags.CleanUpFailedCacheExtract) {
 			s.removeCachePaths(cache)
 		}

@@ -47,6 +47,8 @@ type Failure struct {
 	Reason   FailureReason `json:"reason"`
 	ExitCode int           `json:"exit_code,omitempty"`
 	Message  string        `json:"message"`
+	// Cause is set where Reason does not tell it. See CauseOf.
+	Cause Cause `json:"cause,omitempty"`
 }
 
 func (f *Failure) Error() string { return f.Message }
@@ -63,7 +65,7 @@ func AsFailure(err error) *Failure {
 		return nil
 	}
 	if inner, ok := errors.AsType[*Failure](err); ok {
-		return &Failure{Reason: inner.Reason, ExitCode: inner.ExitCode, Message: err.Error()}
+		return &Failure{Reason: inner.Reason, ExitCode: inner.ExitCode, Cause: inner.Cause, Message: err.Error()}
 	}
 	return &Failure{Reason: SystemFailure, Message: err.Error()}
 }

@@ -67,6 +67,7 @@ print_pod_warning_events: {{ dig "print_pod_warning_events" true . }}
 running_pod_annotations: {{ not (empty .running_pod_annotations) }}
 running_manager_annotations: {{ not (empty .running_manager_annotations) }}
 pod_disruption_budget: {{ not (empty .pod_disruption_budget) }}
+keep_failed_pods_for: {{ not (empty .keep_failed_pods_for) }}
 namespace_per_job: {{ not (empty .namespace_per_job) }}
 namespace_overwrite_allowed: {{ not (empty .namespace_overwrite_allowed) }}
 resource_availability_check_max_attempts: {{ not (empty .resource_availability_check_max_attempts) }}

@@ -174,7 +174,8 @@ func (b *builder) activeDeadline() *int64 {
 	if !b.job.Flag(featureflags.UsePodActiveDeadlineSeconds) {
 		return nil
 	}
-	return new(int64((b.job.Timeout() + deadlineSlack) / time.Second))
+	kept, _ := b.job.KeepFor()
+	return new(int64((b.job.Timeout() + deadlineSlack + kept) / time.Second))
 }
 
 // refuse fails the job for something that it, or the config, asks for.

@@ -90,6 +90,10 @@ func classify(pod podFacts, e jobStatus, limits *common.KubernetesReaperConfig, 
 		return newVerdict(Ignore, Foreign, "not the pod of one of this runner's jobs")
 	case pod.terminating:
 		return newVerdict(Ignore, Leaving, "already being deleted")
+	case now.Before(pod.keptUntil):
+		return newVerdict(Keep, Young, "its job has failed, and has asked that it be kept for %s more", age(now, pod.keptUntil))
+	case !pod.keptUntil.IsZero() && e.phase == jobUnrecorded:
+		return newVerdict(Delete, JobOver, "its job has failed, and the time for which it was kept ended %s ago", age(pod.keptUntil, now))
 	}
 	var v Verdict
 	switch e.phase {

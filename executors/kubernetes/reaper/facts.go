@@ -10,6 +10,7 @@ import (
 
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
 	"github.com/gitlabrunner/gitlab-runner/internal/driver"
+	kubepod "github.com/gitlabrunner/gitlab-runner/internal/kube/pod"
 	"github.com/gitlabrunner/gitlab-runner/internal/kube/store"
 )
 
@@ -28,6 +29,8 @@ type podFacts struct {
 
 	// started and stopped are the build container's, and zero until they happen. The job starts with it.
 	created, started, stopped time.Time
+	// keptUntil is zero unless the pod is kept after its job has failed.
+	keptUntil time.Time
 }
 
 // factsOf reads a pod for the runner that has had these short tokens, and keeps its records in namespace.
@@ -39,6 +42,7 @@ func factsOf(pod *corev1.Pod, shortTokens []string, namespace string) podFacts {
 		pause:          pod.Labels[podspec.LabelPausePod] == "true" && pod.Annotations[podspec.AnnotationJobID] == "",
 		terminating:    pod.DeletionTimestamp != nil,
 		created:        pod.CreationTimestamp.Time,
+		keptUntil:      kubepod.KeptUntil(pod),
 	}
 	facts.record, _ = store.KeyFor(pod, namespace)
 	facts.timeout, _ = time.ParseDuration(pod.Annotations[podspec.AnnotationJobTimeout])

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 	"golang.org/x/time/rate"
+	"k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/utils/clock"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
@@ -63,6 +64,7 @@ type Executor struct {
 	readiness     *readiness
 	watches       pod.Watches
 	earlyAttaches *rate.Limiter
+	recent        *cache.Expiring
 	warnOnce      func(string)
 
 	mu   sync.Mutex
@@ -96,7 +98,7 @@ func targetOf(runner *common.RunnerConfig) target {
 func New(opts Options) *Executor {
 	e := &Executor{
 		opts: opts, readiness: newReadiness(opts.Clock), warnOnce: kube.WarnOnce(opts.Log),
-		earlyAttaches: rate.NewLimiter(earlyAttachRate, earlyAttachBurst),
+		earlyAttaches: rate.NewLimiter(earlyAttachRate, earlyAttachBurst), recent: cache.NewExpiring(),
 	}
 	e.runner.Store(opts.Runner)
 	e.watches.OnError = e.readiness.invalidate

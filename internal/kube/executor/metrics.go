@@ -30,7 +30,7 @@ func NewMetrics(registerer prometheus.Registerer) *Metrics {
 			Name: prefix + "pod_startup_seconds", Help: "Where the start-up time of job pods went, by phase.",
 			Buckets: []float64{0.1, 0.25, 0.5, 1, 2, 5, 10, 30, 60, 120, 300, 900, 3600},
 		}, labels("phase")),
-		starts:    counter("pod_starts_total", "Job pods that started: warm if a node had room, cold if the pod had to wait for it.", "start"),
+		starts:    counter("pod_starts_total", "Starts of job pods: warm if a node had room, cold if the pod had to wait for it, also in vain.", "start"),
 		replaced:  counter("pods_replaced_total", "Job pods that were replaced before any user code ran.", "reason"),
 		takeovers: counter("job_takeovers_total", "Jobs taken over from a manager that had gone."),
 	}
@@ -61,6 +61,12 @@ func (e *Executor) observeStartup(s pod.Startup) {
 	for phase, took := range map[string]time.Duration{"waiting_for_room": s.Waiting, "pulling": s.Pulling, "attaching": s.Attaching} {
 		e.opts.Metrics.startup.WithLabelValues(e.labels(phase)...).Observe(took.Seconds())
 	}
+}
+
+// observeWaitInVain counts a pod that never got a node, or the worst starts would not show.
+func (e *Executor) observeWaitInVain(waited time.Duration) {
+	e.count(e.opts.Metrics.starts, "cold")
+	e.opts.Metrics.startup.WithLabelValues(e.labels("waiting_for_room")...).Observe(waited.Seconds())
 }
 
 func (e *Executor) countReplacement(remedy jobpod.Remedy) {

@@ -2,6 +2,7 @@ package executor
 
 import (
 	"cmp"
+	"time"
 
 	"github.com/sirupsen/logrus"
 	"gitlab.com/gitlab-org/gitlab-runner/helpers/featureflags"
@@ -102,7 +103,7 @@ func (p *jobPods) options(j *spec.Job, s job.State, plan *podspec.Plan, log jobp
 	opts := pod.Options{
 		Client: p.conn.client, RunnerClient: p.conn.client, Watches: &e.watches, EarlyAttaches: e.earlyAttaches, Config: k, Owner: p.claim, Log: log,
 		Warn: func(message string) { p.log.Warn(message) }, WarnOnce: e.warnOnce, Plan: plan, PullAttempts: s.PullAttempts,
-		Committed: s.MayHaveRunUserCode(), Replaceable: s.MayReplacePod(),
+		Committed: s.MayHaveRunUserCode(), Replaceable: s.MayReplacePod(), LastNode: s.Facts.Node, Recent: e.recent,
 		Observer: observer{pods: p, job: j, plan: plan, atHome: plan.BearerToken == "" && plan.Pod.Namespace == k.GetNamespace()},
 	}
 	if j != nil {
@@ -132,6 +133,8 @@ type observer struct {
 }
 
 func (o observer) Placed() { o.pods.placed() }
+
+func (o observer) NeverPlaced(waited time.Duration) { o.pods.executor.observeWaitInVain(waited) }
 
 func (o observer) Started(s pod.Startup) {
 	e, pool := o.pods.executor, o.pods.runner.Kubernetes.Autoscaler

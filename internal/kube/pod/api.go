@@ -42,8 +42,13 @@ func (a api) patchAccess() cluster.Access {
 // isOutage reports whether an error is worth waiting out. A refusal of the runner's own credentials in its
 // own namespace is, since it is not the job's doing and a grant can end it.
 func (a api) isOutage(err error) bool {
-	kind, atHome := kube.KindOf(err), a.opts.Client == a.opts.RunnerClient && a.namespace == a.opts.Config.GetNamespace()
-	return kind == kube.Unavailable || kind == kube.Unauthorized && atHome
+	kind := kube.KindOf(err)
+	return kind == kube.Unavailable || kind == kube.Unauthorized && a.isAtHome()
+}
+
+// isAtHome reports whether the pod is in the runner's namespace, and is reached with the runner's credentials.
+func (a api) isAtHome() bool {
+	return a.opts.Client == a.opts.RunnerClient && a.namespace == a.opts.Config.GetNamespace()
 }
 
 // fenced has a call wait for proof that the pod is still ours.

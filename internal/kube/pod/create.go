@@ -15,6 +15,7 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/internal/jobpod"
 	"github.com/gitlabrunner/gitlab-runner/internal/kube"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
+	"github.com/gitlabrunner/gitlab-runner/internal/summary"
 )
 
 const (
@@ -80,13 +81,13 @@ func (c *creator) createWithRetry(ctx context.Context, what string, create kube.
 		switch kind := kube.KindOf(err); {
 		case kind == kube.QuotaFull:
 			opts.Owner.Publish(ctx)
-			c.progress.waitFor("the namespace's quota is full: "+err.Error(), cold)
+			c.progress.waitForRoom("the namespace's quota is full: "+err.Error(), summary.RoomWaited)
 		case kind == kube.NotReady:
 			opts.Owner.Publish(ctx)
-			c.progress.waitFor(err.Error(), warm)
+			c.progress.waitFor(err.Error())
 		case c.api.isOutage(err):
 			opts.Owner.Publish(ctx)
-			c.progress.waitFor("the cluster does not take "+what+": "+err.Error(), warm)
+			c.progress.waitFor("the cluster does not take " + what + ": " + err.Error())
 		default:
 			// A new namespace may get its bindings from a controller.
 			return kind == kube.Unauthorized && c.ref.OwnNamespace && tries < opts.Config.GetRetryLimit()
@@ -160,7 +161,7 @@ func (c *creator) awaitObject(ctx context.Context, what string, get kube.Call) e
 			return spec.Fail(spec.SystemFailure, "%s is not there after %d attempts: %v", what, attempt, err)
 		}
 		opts.Owner.Publish(ctx)
-		c.progress.waitFor(what+" is not there yet", warm)
+		c.progress.waitFor(what + " is not there yet")
 		if err := backoff.Sleep(ctx, availabilityInterval); err != nil {
 			return err
 		}

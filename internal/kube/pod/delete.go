@@ -21,6 +21,14 @@ const exitPatience = 500 * time.Millisecond
 func (p *Pod) Delete(ctx context.Context, last bool) error {
 	p.lose(errClosed)
 	opts, ref := p.api.opts, p.ref
+	if waited, inVain := p.progress.waitedInVain(); inVain && last {
+		opts.Observer.NeverPlaced(waited)
+	}
+	if ref.Kept {
+		if err := p.leave(ctx); err == nil {
+			return nil
+		}
+	}
 	if len(ref.Resting) > 0 && ref.UID != "" && (p.monitor == nil || p.monitor.tracker.pod().Spec.NodeName != "") {
 		_ = p.api.cleanUp(ctx, "take the running annotations off pod "+ref.Name, func(ctx context.Context, client *kube.Client) error {
 			return Annotate(ctx, client, ref, ref.Resting)

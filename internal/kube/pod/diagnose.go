@@ -18,8 +18,10 @@ import (
 const deletionSlack = 15 * time.Second
 
 // lost is a fault that a new pod could escape.
-func lost(format string, args ...any) *jobpod.Fault {
-	return &jobpod.Fault{Failure: spec.Fail(spec.SystemFailure, format, args...), Remedy: jobpod.NewPod}
+func lost(cause spec.Cause, format string, args ...any) *jobpod.Fault {
+	failure := spec.Fail(spec.SystemFailure, format, args...)
+	failure.Cause = cause
+	return &jobpod.Fault{Failure: failure, Remedy: jobpod.NewPod}
 }
 
 // broken is a fault that a new pod would meet again.
@@ -32,15 +34,16 @@ func broken(reason spec.FailureReason, format string, args ...any) *jobpod.Fault
 // long we have seen it do that.
 func diagnose(pod snapshot, committed bool, terminating time.Duration) *jobpod.Fault {
 	removal, build, helper := removalOf(pod.Pod), containerFault(pod.Pod, driver.Build), containerFault(pod.Pod, driver.Helper)
+	ended := pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded
 	switch {
 	case pod.Status.Phase == corev1.PodFailed && pod.Status.Reason != "":
 		return kubeletFault(pod.Pod)
 	case pod.gone:
-		return lost("pod %s %s", pod.Name, cmp.Or(removal, "was deleted"))
-	case removal != "" && (!committed || build != nil || helper != nil):
-		return lost("pod %s %s", pod.Name, removal)
+		return lost(removalCause(pod.Pod), "pod %s %s", pod.Name, cmp.Or(removal, "was deleted"))
+	case removal != "" && (!committed || ended || build != nil || helper != nil):
+		return lost(removalCause(pod.Pod), "pod %s %s", pod.Name, removal)
 	case pod.DeletionGracePeriodSeconds != nil && terminating > time.Duration(*pod.DeletionGracePeriodSeconds)*time.Second+deletionSlack:
-		return lost("pod %s %s, and node %s does not answer", pod.Name, removal, pod.Spec.NodeName)
+		return lost(spec.CauseNodeLost, "pod %s %s, and node %s does not answer", pod.Name, removal, pod.Spec.NodeName)
 	case helper != nil, build != nil && !committed:
 		return cmp.Or(build, helper)
 	}
@@ -50,7 +53,7 @@ func diagnose(pod snapshot, committed bool, terminating time.Duration) *jobpod.F
 			return f
 		}
 	}
-	if pod.Status.Phase != corev1.PodFailed && pod.Status.Phase != corev1.PodSucceeded {
+	if !ended {
 		return nil
 	}
 	for _, status := range pod.Status.InitContainerStatuses {
@@ -58,17 +61,14 @@ func diagnose(pod snapshot, committed bool, terminating time.Duration) *jobpod.F
 			return exitFault(pod.Pod, status)
 		}
 	}
-	return lost("pod %s has ended in phase %s", pod.Name, pod.Status.Phase)
+	return lost(spec.CauseSystem, "pod %s has ended in phase %s", pod.Name, pod.Status.Phase)
 }
 
 // removalOf says who is taking the pod away, or "" if no one is.
 func removalOf(pod *corev1.Pod) string {
 	if c := condition(pod, corev1.DisruptionTarget); c.Status == corev1.ConditionTrue {
-		verb := "was evicted"
-		if c.Reason == corev1.PodReasonPreemptionByScheduler {
-			verb = "was preempted"
-		}
-		return fmt.Sprintf("%s (%s)", verb, detail(c.Reason, c.Message))
+		verbs := map[spec.Cause]string{spec.CausePreempted: "was preempted", spec.CauseNodeLost: "was lost with its node", spec.CauseEvicted: "was evicted"}
+		return fmt.Sprintf("%s (%s)", verbs[removalCause(pod)], detail(c.Reason, c.Message))
 	}
 	if pod.DeletionTimestamp != nil {
 		return "was deleted"
@@ -76,14 +76,31 @@ func removalOf(pod *corev1.Pod) string {
 	return ""
 }
 
+// removalCause is for a pod that is being taken away.
+func removalCause(pod *corev1.Pod) spec.Cause {
+	switch c := condition(pod, corev1.DisruptionTarget); {
+	case c.Status != corev1.ConditionTrue:
+		return spec.CausePodDeleted
+	case c.Reason == corev1.PodReasonPreemptionByScheduler:
+		return spec.CausePreempted
+	case c.Reason == "DeletionByPodGC", c.Reason == corev1.PodReasonTerminationByKubelet && strings.Contains(c.Message, "node shutdown"):
+		return spec.CauseNodeLost
+	}
+	return spec.CauseEvicted
+}
+
 // kubeletFault explains a pod that its node has refused or thrown out.
 func kubeletFault(pod *corev1.Pod) *jobpod.Fault {
-	f := lost("pod %s was stopped by node %s (%s)", pod.Name, pod.Spec.NodeName, detail(pod.Status.Reason, pod.Status.Message))
-	if pod.Status.Reason == "Evicted" {
-		f = lost("pod %s was evicted by node %s: %s", pod.Name, pod.Spec.NodeName, strings.TrimSpace(pod.Status.Message))
-	}
-	if pod.Status.Reason == "DeadlineExceeded" {
-		f.Failure.Reason = spec.ExecutionTimeout
+	f := lost(spec.CauseSystem, "pod %s was stopped by node %s (%s)", pod.Name, pod.Spec.NodeName, detail(pod.Status.Reason, pod.Status.Message))
+	switch pod.Status.Reason {
+	case "Evicted":
+		f = lost(spec.CauseEvicted, "pod %s was evicted by node %s: %s", pod.Name, pod.Spec.NodeName, strings.TrimSpace(pod.Status.Message))
+	case "Preempting":
+		f.Failure.Cause = spec.CausePreempted
+	case "Terminated", "NodeShutdown", "Shutdown", "NodeLost":
+		f.Failure.Cause = spec.CauseNodeLost
+	case "DeadlineExceeded":
+		f.Failure.Reason, f.Failure.Cause = spec.ExecutionTimeout, spec.CauseTimeout
 	}
 	// A pod that passed its own limits would do so again.
 	if f.Failure.Reason != spec.SystemFailure || containsAny(pod.Status.Message, "exceeds the limit", "exceeds the total limit", "exceeded its local") {
@@ -107,11 +124,12 @@ func exitFault(pod *corev1.Pod, status corev1.ContainerStatus) *jobpod.Fault {
 	var f *jobpod.Fault
 	switch {
 	case end.Reason == "ContainerStatusUnknown", end.Reason == "Unknown":
-		return lost("node %s has lost container %q, as after a restart", pod.Spec.NodeName, status.Name)
+		return lost(spec.CauseNodeLost, "node %s has lost container %q, as after a restart", pod.Spec.NodeName, status.Name)
 	case neverRan && lacksProgram(end.Message):
 		return shellFault(pod, status.Name, end.Message)
 	case end.Reason == "OOMKilled":
 		f = broken(spec.SystemFailure, "%s", outOfMemory(pod, status.Name))
+		f.Failure.Cause = spec.CauseOutOfMemory
 	default:
 		f = broken(spec.SystemFailure, "container %q (%s) has exited with code %d (%s)",
 			status.Name, containerOf(pod, status.Name).Image, end.ExitCode, detail(end.Reason, end.Message))

@@ -122,7 +122,61 @@ func TestDiagnose(t *testing.T) {
 	}
 }
 
+func TestCauses(t *testing.T) {
+	for name, c := range map[string]struct {
+		pod  snapshot
+		want spec.Cause
+		says string
+	}{
+		"deleted":             {testPod(gone), spec.CausePodDeleted, "was deleted"},
+		"drained":             {testPod(gone, disrupted("EvictionByEvictionAPI")), spec.CauseEvicted, "was evicted"},
+		"preempted":           {testPod(gone, disrupted("PreemptionByScheduler")), spec.CausePreempted, "was preempted"},
+		"its node is deleted": {testPod(disrupted("DeletionByPodGC"), failedBy("", "")), spec.CauseNodeLost, "was lost with its node (DeletionByPodGC: why)"},
+		"its node shuts down": {testPod(failedBy("Terminated", "imminent node shutdown")), spec.CauseNodeLost, "stopped by node n"},
+		"its node is silent":  {testPod(graceEnds(-time.Minute), disrupted("DeletionByTaintManager")), spec.CauseNodeLost, "does not answer"},
+		"its node is short":   {testPod(failedBy("Evicted", "low on memory")), spec.CauseEvicted, "low on memory"},
+		"out of memory":       {testPod(exited("helper", 137, "OOMKilled", "")), spec.CauseOutOfMemory, "ran out of memory"},
+		"past its deadline":   {testPod(failedBy("DeadlineExceeded", "")), spec.CauseTimeout, "DeadlineExceeded"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			failure := spec.AsFailure(diagnose(c.pod, true, seenTerminating))
+			assert.Equal(t, c.want, spec.CauseOf(failure))
+			assert.Contains(t, failure.Message, c.says)
+		})
+	}
+}
+
+func TestAddNodeState(t *testing.T) {
+	tainted := func(keys ...string) *corev1.Node {
+		node := new(corev1.Node)
+		for _, key := range keys {
+			node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: key})
+		}
+		return node
+	}
+	for name, c := range map[string]struct {
+		node *corev1.Node
+		gone bool
+		want spec.Cause
+		says string
+	}{
+		"unreadable":   {nil, false, spec.CauseEvicted, "it was on node n"},
+		"healthy":      {tainted("dedicated"), false, spec.CauseEvicted, "it was on node n"},
+		"gone":         {nil, true, spec.CauseNodeLost, "its node, n, no longer exists"},
+		"consolidated": {tainted("karpenter.sh/disrupted"), false, spec.CauseEvicted, "its node, n, is tainted with karpenter.sh/disrupted"},
+		"unreachable":  {tainted(corev1.TaintNodeUnreachable, corev1.TaintNodeUnreachable), false, spec.CauseNodeLost, "its node, n, is tainted with node.kubernetes.io/unreachable"},
+		"spot":         {tainted("aws-node-termination-handler/spot-itn"), false, spec.CauseNodeLost, "its node, n, is tainted with aws-node-termination-handler/spot-itn"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			failure := lost(spec.CauseEvicted, "evicted").Failure
+			addNodeState(failure, "n", c.node, c.gone)
+			assert.Equal(t, c.want, failure.Cause)
+			assert.Equal(t, "evicted; "+c.says, failure.Message)
+		})
+	}
+}
+
 func TestADeadBuildContainerGivesItsExitCode(t *testing.T) {
-	want := &spec.Failure{Reason: spec.SystemFailure, ExitCode: 137, Message: `container "build" ran out of memory (OOMKilled); its memory limit is 48Mi`}
+	want := &spec.Failure{Reason: spec.SystemFailure, ExitCode: 137, Cause: spec.CauseOutOfMemory, Message: `container "build" ran out of memory (OOMKilled); its memory limit is 48Mi`}
 	assert.Equal(t, want, containerFault(testPod(exited("build", 137, "OOMKilled", "")).Pod, "build").Failure)
 }

@@ -30,7 +30,7 @@ func (s *stream) feedEntrypoint(ctx context.Context) {
 	})
 	for waits := backoff.New(entrypointPatience, maxEntrypointWait); waits.Wait(ctx) == nil; {
 		if err := feed(ctx); err != nil && isExecDenial(err) {
-			s.progress.waitFor("the entrypoint has not run its arguments. If it has opened a shell instead, the runner must be allowed to create pods/attach", warm)
+			s.progress.waitFor("the entrypoint has not run its arguments. If it has opened a shell instead, the runner must be allowed to create pods/attach")
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/gitlabrunner/gitlab-runner/internal/driver"
+	"github.com/gitlabrunner/gitlab-runner/internal/jobpod"
 )
 
 // monitor turns what the cluster shows of a pod into its fault, and into news of its services. It is safe
@@ -40,13 +41,13 @@ func (m *monitor) run(alive context.Context) {
 		pod, changed := m.tracker.current()
 		m.reportServices(alive, pod.Pod)
 		m.mu.Lock()
-		m.checkLocked(pod)
-		starting := !m.committed
+		fault, starting := m.checkLocked(pod), !m.committed
 		m.mu.Unlock()
-		if starting && alive.Err() == nil {
-			if fault := pulls.check(alive, pod.Pod); fault != nil {
-				m.lose(fault)
-			}
+		if fault == nil && starting {
+			fault = pulls.check(alive, pod.Pod)
+		}
+		if fault != nil {
+			m.lose(m.api.explainLoss(alive, pod.Spec.NodeName, fault))
 		}
 		if removal := removalOf(pod.Pod); removal != "" && alive.Err() == nil {
 			m.progress.once("removal", func() {
@@ -66,7 +67,8 @@ func (m *monitor) run(alive context.Context) {
 	}
 }
 
-func (m *monitor) checkLocked(pod snapshot) {
+// checkLocked returns why the pod is lost, or nil.
+func (m *monitor) checkLocked(pod snapshot) *jobpod.Fault {
 	var terminating time.Duration
 	if pod.DeletionTimestamp != nil {
 		if m.terminatingSince.IsZero() {
@@ -75,10 +77,12 @@ func (m *monitor) checkLocked(pod snapshot) {
 		terminating = time.Since(m.terminatingSince)
 	}
 	if fault := diagnose(pod, m.committed, terminating); fault != nil {
-		m.lose(fault)
-	} else if fault := containerFault(pod.Pod, driver.Build); fault != nil {
+		return fault
+	}
+	if fault := containerFault(pod.Pod, driver.Build); fault != nil {
 		m.loseBuild(fault)
 	}
+	return nil
 }
 
 // commit gives the pod a last check as one that could be replaced.
@@ -86,6 +90,8 @@ func (m *monitor) commit() {
 	pod, _ := m.tracker.current()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.checkLocked(pod)
+	if fault := m.checkLocked(pod); fault != nil {
+		m.lose(fault)
+	}
 	m.committed = true
 }

@@ -13,12 +13,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/cache"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
 	"github.com/gitlabrunner/gitlab-runner/internal/driver"
 	"github.com/gitlabrunner/gitlab-runner/internal/jobpod"
 	"github.com/gitlabrunner/gitlab-runner/internal/kube"
+	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 )
 
 var errClosed = errors.New("the runner has let go of the pod")
@@ -44,6 +46,8 @@ type Observer interface {
 	Refused(error)
 	// Placed is called, perhaps more than once, when the pod has a node.
 	Placed()
+	// NeverPlaced is called when a pod that has waited for room is given up.
+	NeverPlaced(waited time.Duration)
 	// Started is called when a pod that this handle has created is ready.
 	Started(Startup)
 }
@@ -55,10 +59,12 @@ type Options struct {
 	Watches              *Watches
 	// EarlyAttaches bounds the tries at attaching, to all pods together, before the kubelet has reported.
 	EarlyAttaches *rate.Limiter
-	Config        *common.KubernetesConfig
-	Owner         Owner
-	Observer      Observer
-	Log           jobpod.Log
+	// Recent is shared by a runner's pods, to spare calls. It holds nodes by name, and the images that have run on them.
+	Recent   *cache.Expiring
+	Config   *common.KubernetesConfig
+	Owner    Owner
+	Observer Observer
+	Log      jobpod.Log
 	// Warn and WarnOnce write to the runner's own log.
 	Warn, WarnOnce func(message string)
 
@@ -67,6 +73,8 @@ type Options struct {
 	// PullAttempts holds, by container, the index of the pull policy that the plan uses.
 	PullAttempts map[string]int
 	OutputLimit  int64
+	// LastNode is where the pod was last seen, if that is known.
+	LastNode string
 	// Committed says that the pod may have had user code already, and Replaceable that it has a successor.
 	Committed, Replaceable bool
 	// HelperNeedsBuild says that even the helper's stages must wait for the build container.
@@ -133,7 +141,7 @@ func (p *Pod) Rejoin(ctx context.Context) error {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
 	case apierrors.IsNotFound(err), err == nil && string(pod.UID) != p.ref.UID:
-		return lost("pod %s was deleted", p.ref.Name)
+		return p.api.explainLoss(ctx, p.api.opts.LastNode, lost(spec.CausePodDeleted, "pod %s was deleted", p.ref.Name))
 	case err != nil:
 		return fmt.Errorf("reading pod %s: %w", p.ref.Name, err)
 	}
@@ -141,6 +149,7 @@ func (p *Pod) Rejoin(ctx context.Context) error {
 	if pod.Spec.NodeName == "" {
 		return nil
 	}
+	p.progress.place()
 	p.api.opts.Observer.Placed()
 	s := p.newStream()
 	if err := s.rejoin(ctx, p.api.opts.Committed || helperRuns(pod)); err != nil || s.link == nil {
@@ -231,6 +240,7 @@ func (p *Pod) Explain(ctx context.Context, events bool) {
 		return
 	}
 	opts, tracker := p.api.opts, p.monitor.tracker
+	p.readPull(ctx, tracker.pod())
 	if len(opts.Plan.ServiceContainers) > 0 {
 		_ = tracker.refresh(ctx) // Without an answer, what the watch has brought will do.
 		p.monitor.reportServices(ctx, tracker.pod())

@@ -15,6 +15,7 @@ import (
 
 	"github.com/gitlabrunner/gitlab-runner/internal/backoff"
 	"github.com/gitlabrunner/gitlab-runner/internal/jobpod"
+	"github.com/gitlabrunner/gitlab-runner/internal/summary"
 )
 
 // When the events of a pod that is slow to start are read.
@@ -24,15 +25,9 @@ const (
 	maxEventInterval = 20 * time.Second
 )
 
-// A start is cold if no node had room, not even in a pause pod's place.
-const (
-	warm = "warm"
-	cold = "cold"
-)
-
 // Startup is where a pod's start-up time went.
 type Startup struct {
-	// Kind is "warm" or "cold".
+	// Kind is "cold" if no node had room, not even in a pause pod's place, and else "warm".
 	Kind string
 	// Attaching lies within Pulling if the helper was attached to while other containers were starting.
 	Waiting, Pulling, Attaching time.Duration
@@ -45,14 +40,14 @@ type progress struct {
 	mu            sync.Mutex
 	began, placed time.Time
 	attaching     time.Duration
-	kind          string
+	seen          jobpod.Start
 	inherited     bool
 	waitReason    string
 	logged        sets.Set[string]
 }
 
 func newProgress(log jobpod.Log) *progress {
-	return &progress{log: log, began: time.Now(), kind: warm, logged: sets.New[string]()}
+	return &progress{log: log, began: time.Now(), logged: sets.New[string]()}
 }
 
 func (p *progress) update(change func()) {
@@ -63,7 +58,28 @@ func (p *progress) update(change func()) {
 
 func (p *progress) inherit() { p.update(func() { p.inherited = true }) }
 
-func (p *progress) place() { p.update(func() { p.placed, p.waitReason = time.Now(), "" }) }
+func (p *progress) place() {
+	p.update(func() {
+		p.placed, p.waitReason = time.Now(), ""
+		if !p.inherited {
+			p.seen.Room = cmp.Or(p.seen.Room, summary.RoomFree)
+		}
+	})
+}
+
+func (p *progress) setPulled(pulled *bool) {
+	p.update(func() { p.seen.Pulled = cmp.Or(p.seen.Pulled, pulled) })
+}
+
+func (p *progress) start() (seen jobpod.Start) {
+	p.update(func() { seen = p.seen })
+	return seen
+}
+
+func (p *progress) waitedInVain() (waited time.Duration, inVain bool) {
+	p.update(func() { waited, inVain = time.Since(p.began), p.placed.IsZero() && p.seen.Room == summary.RoomWaited })
+	return waited, inVain
+}
 
 func (p *progress) attachTook(d time.Duration) {
 	p.update(func() { p.attaching, p.waitReason = d, "" })
@@ -75,16 +91,23 @@ func (p *progress) reason() (reason string) {
 }
 
 // waitFor logs the reason for a wait, if it is a new one.
-func (p *progress) waitFor(reason, kind string) {
+func (p *progress) waitFor(reason string) {
 	p.update(func() {
-		if kind == cold {
-			p.kind = cold
-		}
 		if reason != p.waitReason {
 			p.log.Infof("Waiting: %s", reason)
 		}
 		p.waitReason = reason
 	})
+}
+
+// waitForRoom is waitFor before the pod has a node. A pod that has had to wait has done so, whatever follows.
+func (p *progress) waitForRoom(reason string, room summary.Room) {
+	p.update(func() {
+		if p.seen.Room != summary.RoomWaited {
+			p.seen.Room = room
+		}
+	})
+	p.waitFor(reason)
 }
 
 // once calls report the first time that a subject comes up.
@@ -108,10 +131,14 @@ const (
 )
 
 // finish says in one line where the time went, and reports whether all of that was under this manager.
-func (p *progress) finish(node string, order attachOrder) (s Startup, whole bool) {
+func (p *progress) finish(node string, order attachOrder, now time.Time) (s Startup, whole bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	s = Startup{Kind: p.kind, Waiting: p.placed.Sub(p.began), Pulling: time.Since(p.placed), Attaching: p.attaching}
+	s = Startup{Kind: "warm", Waiting: p.placed.Sub(p.began), Pulling: time.Since(p.placed), Attaching: p.attaching}
+	p.seen.Ready = now
+	if p.seen.Room == summary.RoomWaited {
+		s.Kind = "cold"
+	}
 	when := " meanwhile"
 	if order == attachedLast {
 		s.Pulling, when = s.Pulling-s.Attaching, ""
@@ -151,7 +178,7 @@ func (p *progress) explainSlowStart(ctx context.Context, api api, tracker *track
 			p.printEvents(events, "")
 		}
 		if reason := startReason(tracker.pod(), events); reason != "" && ctx.Err() == nil {
-			p.waitFor(reason, warm)
+			p.waitFor(reason)
 		}
 	}
 }
@@ -160,16 +187,16 @@ func canFailToMount(v corev1.Volume) bool {
 	return v.EmptyDir == nil && !strings.HasPrefix(v.Name, "kube-api-access-")
 }
 
-// schedulersReason says why a pod has no node, and whether that makes its start cold.
-func schedulersReason(pod *corev1.Pod) (reason, kind string) {
+// schedulersReason says why a pod has no node, and how it will come by one.
+func schedulersReason(pod *corev1.Pod) (reason string, room summary.Room) {
 	scheduled := condition(pod, corev1.PodScheduled)
 	switch {
 	case scheduled.Status != corev1.ConditionFalse:
-		return "", warm
+		return "", ""
 	case pod.Status.NominatedNodeName != "":
-		return "the scheduler is making room on node " + pod.Status.NominatedNodeName, warm
+		return "the scheduler is making room on node " + pod.Status.NominatedNodeName, summary.RoomPausePod
 	}
-	return "the scheduler says: " + detail(scheduled.Reason, scheduled.Message), cold
+	return "the scheduler says: " + detail(scheduled.Reason, scheduled.Message), summary.RoomWaited
 }
 
 // startReason picks the latest news from a pod's kubelet that explains a slow start.

@@ -66,7 +66,7 @@ func failedPulls(pod *corev1.Pod) (pulls []failedPull) {
 		reason, patience := classifyPull(waiting.Message)
 		fault := broken(reason, "cannot pull image %q for container %q (%s)",
 			containerOf(pod, status.Name).Image, status.Name, detail(waiting.Reason, waiting.Message))
-		fault.Container = status.Name
+		fault.Container, fault.Failure.Cause = status.Name, spec.CauseImagePull
 		pulls = append(pulls, failedPull{fault, patience})
 	}
 	return pulls
@@ -109,7 +109,7 @@ func hasTryThatDidNotFail(events []corev1.Event, container string) bool {
 	var open int32
 	for _, event := range events {
 		switch {
-		case !strings.HasSuffix(event.InvolvedObject.FieldPath, "{"+container+"}"):
+		case !isAbout(event, container):
 		case event.Reason == "Pulling":
 			open += event.Count
 		case event.Reason == "Failed" && strings.Contains(event.Message, "Failed to pull image"):

@@ -3,24 +3,19 @@ package pod
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
 	"github.com/gitlabrunner/gitlab-runner/internal/driver"
 	"github.com/gitlabrunner/gitlab-runner/internal/kube"
+	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 )
 
 // NoWatch is what the runner's log says when pods may not be watched.
 const NoWatch = "The runner may not list and watch pods, so it polls each pod and notices faults later."
-
-// disruptionTaints mark a node that an autoscaler has already chosen to remove.
-var disruptionTaints = []string{"karpenter.sh/disrupted", "karpenter.sh/disruption", "ToBeDeletedByClusterAutoscaler"}
 
 func helperRuns(pod *corev1.Pod) bool { return statusOf(pod, driver.Helper).State.Running != nil }
 
@@ -137,11 +132,14 @@ func (p *Pod) awaitNode(ctx context.Context) error {
 		if pod.Spec.NodeName != "" {
 			p.progress.place()
 			opts.Observer.Placed()
+			if _, ran := opts.Recent.Get(buildImageOf(pod.Pod)); ran {
+				p.progress.setPulled(new(false))
+			}
 			return nil
 		}
-		if reason, kind := schedulersReason(pod.Pod); reason != "" {
+		if reason, room := schedulersReason(pod.Pod); reason != "" {
 			opts.Owner.Publish(ctx)
-			p.progress.waitFor(reason, kind)
+			p.progress.waitForRoom(reason, room)
 		}
 		select {
 		case <-changed:
@@ -165,7 +163,7 @@ func (p *Pod) annotate(ctx context.Context) error {
 		// The permission has gone since we asked. The next pod gets the annotations at its creation.
 		opts.Client.SetDenied(p.api.patchAccess())
 		if opts.Replaceable {
-			return lost("the runner may no longer patch pod %s to protect it", p.ref.Name)
+			return lost(spec.CauseSystem, "the runner may no longer patch pod %s to protect it", p.ref.Name)
 		}
 	}
 	opts.Log.Warnf("The job runs without running_pod_annotations: %v", err)
@@ -175,22 +173,23 @@ func (p *Pod) annotate(ctx context.Context) error {
 // checkNode makes sure that the running annotations did not come too late. An autoscaler that has tainted
 // the node does not read them again.
 func (p *Pod) checkNode(ctx context.Context) error {
-	opts, need := p.api.opts, cluster.Access{Verb: "get", Resource: "nodes"}
-	if !opts.Replaceable || opts.Client.WasDenied(need) {
+	if !p.api.opts.Replaceable {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, quickCall)
-	defer cancel()
-	node, err := p.api.core().Nodes().Get(ctx, p.monitor.tracker.pod().Spec.NodeName, metav1.GetOptions{}) // RBAC: get nodes
-	if kube.IsDenied(err) {
-		opts.Client.SetDenied(need)
-		opts.WarnOnce(fmt.Sprintf("The runner may not %s, so it cannot keep a job from starting on a node that is being removed", need))
+	pod := p.monitor.tracker.pod()
+	// A pod with no such annotations can lose its node at any time, so a recent look is as good as a new one.
+	node := p.api.recentNode(pod.Spec.NodeName)
+	if node == nil || len(p.ref.Running) > 0 {
+		node, _ = p.api.node(ctx, pod.Spec.NodeName)
 	}
-	if err != nil {
+	if node == nil {
 		return nil // The job is likelier to be safe than not.
 	}
-	if taint := find(node.Spec.Taints, func(t corev1.Taint) bool { return slices.Contains(disruptionTaints, t.Key) }); taint.Key != "" {
-		return lost("node %s is being removed (taint %s)", node.Name, taint.Key)
+	if taints := taintsOf(node, disruptionTaints...); len(taints) > 0 {
+		return lost(spec.CauseNodeLost, "node %s is being removed (taint %s)", node.Name, taints[0])
+	}
+	if listsImage(node, containerOf(pod, driver.Build).Image) {
+		p.progress.setPulled(new(false))
 	}
 	return nil
 }
@@ -204,10 +203,11 @@ func (p *Pod) announce(ctx context.Context, order attachOrder) {
 	if opts.PrintEvents {
 		p.progress.printEvents(p.api.events(ctx, pod), "")
 	}
-	startup, whole := p.progress.finish(pod.Spec.NodeName, order)
+	startup, whole := p.progress.finish(pod.Spec.NodeName, order, opts.Owner.Now())
 	if whole {
 		opts.Observer.Started(startup)
 	}
+	p.watchPull(pod)
 	if opts.Plan.HonorsEntrypoint {
 		p.api.streamLog(ctx, p.alive, &p.tasks, driver.Build, "")
 	}

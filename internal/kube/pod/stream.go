@@ -107,7 +107,7 @@ func (s *stream) attachReported(ctx context.Context) error {
 			s.api.opts.Watches.OnError()
 			return spec.Fail(spec.SystemFailure, "cannot attach to pod %s: %v", s.api.name, err)
 		case time.Since(began) > quietOutage && !errors.Is(err, context.DeadlineExceeded):
-			s.progress.waitFor("the pod runs, but cannot be attached to yet: "+err.Error(), warm)
+			s.progress.waitFor("the pod runs, but cannot be attached to yet: " + err.Error())
 		}
 		if err := waits.Wait(ctx); err != nil {
 			return err
@@ -194,7 +194,8 @@ func (s *stream) onDisconnect(ctx context.Context, cause error, since time.Durat
 	case s.alive.Err() != nil:
 		return context.Cause(s.alive)
 	case s.unreachable > patience:
-		return lost("pod %s on node %s has been out of reach for %s: %v", s.api.name, s.tracker.pod().Spec.NodeName, since.Round(time.Second), cause)
+		node := s.tracker.pod().Spec.NodeName
+		return s.api.explainLoss(ctx, node, lost(spec.CauseSystem, "pod %s on node %s has been out of reach for %s: %v", s.api.name, node, since.Round(time.Second), cause))
 	case since > quietOutage && !s.warned:
 		s.warned = true
 		s.api.opts.Log.Warnf("The connection to the pod is broken (%v). The job goes on, and its log will follow.", cause)

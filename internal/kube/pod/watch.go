@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	apiwatch "k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 
@@ -39,6 +40,9 @@ type Watch struct {
 	// live is set while events arrive, and forbidden while the server refuses to list or watch.
 	live, forbidden atomic.Bool
 	trackers        sync.Map // by the pod's UID
+
+	keptMu sync.Mutex
+	kept   map[types.UID]bool
 }
 
 // Selector picks a runner's job pods, so that no one else's pods cost memory.

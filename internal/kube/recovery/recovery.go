@@ -82,6 +82,7 @@ func Run(ctx context.Context, opts Options) {
 		if opts.CheckReady(ctx) != nil {
 			continue
 		}
+		r.deleteSpentPods(ctx)
 		complete := opts.Pods.HasSynced()
 		jobs, err := r.sources.gather(ctx)
 		unread := r.update(jobs, starting)
@@ -262,15 +263,34 @@ func (r *recovery) deleteStrays(ctx context.Context, claim *store.Claim, pods []
 		if !isStray(p, claim.State().Pod) {
 			continue
 		}
-		err := claim.Do(ctx, func(ctx context.Context) error {
-			options := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(p.UID))}
-			return r.opts.Client.API.Core.Pods(p.Namespace).Delete(ctx, p.Name, options) // RBAC: delete pods
-		})
-		if !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
-			errs = append(errs, err)
-		}
+		errs = append(errs, claim.Do(ctx, func(ctx context.Context) error { return r.deletePod(ctx, p, nil) }))
 	}
 	return errors.Join(errs...)
+}
+
+// deleteSpentPods removes the kept pods whose time is up. They have no owner, so any manager may.
+func (r *recovery) deleteSpentPods(ctx context.Context) {
+	for _, p := range r.opts.Pods.List() {
+		if !isLive(p) || !pod.IsSpent(p, time.Now()) {
+			continue
+		}
+		if err := r.deletePod(ctx, p, new(r.opts.Runner().Kubernetes.GetCleanupGracePeriodSeconds())); err != nil {
+			r.opts.Log.WithError(err).Debugf("Cannot delete the kept pod %s", p.Name)
+			return
+		}
+	}
+}
+
+// deletePod takes a pod that is gone, or is another by now, for deleted.
+func (r *recovery) deletePod(ctx context.Context, p *corev1.Pod, grace *int64) error {
+	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
+	defer cancel()
+	options := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(p.UID)), GracePeriodSeconds: grace}
+	err := r.opts.Client.API.Core.Pods(p.Namespace).Delete(ctx, p.Name, options) // RBAC: delete pods
+	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
+		return nil
+	}
+	return err
 }
 
 // isStray leaves a pod with the record's name to the job, whose own view of it may be newer than the cache.

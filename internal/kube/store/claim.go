@@ -254,7 +254,7 @@ func (c *Claim) Adopt(object *metav1.ObjectMeta) bool {
 	if !c.IsSaved() {
 		return false
 	}
-	metav1.SetMetaDataAnnotation(object, annotationRecord, record.key.Name)
+	metav1.SetMetaDataAnnotation(object, kube.AnnotationRecord, record.key.Name)
 	if object.Namespace != record.key.Namespace {
 		return false
 	}

@@ -39,8 +39,6 @@ const (
 
 	// labelRunner is on each record, and holds a hash of the runner's token.
 	labelRunner = "runner.gitlab.com/job-of"
-	// annotationRecord is on a job's pod, and names the job's record.
-	annotationRecord = "runner.gitlab.com/state"
 )
 
 // Options are what a Store works with.
@@ -80,7 +78,7 @@ func (s *Store) Refresh() { s.index.wake() }
 // KeyFor returns the record that a pod says it belongs to. Only the record can confirm that.
 // namespace is the runner's own.
 func KeyFor(pod *corev1.Pod, namespace string) (key Key, ok bool) {
-	key = Key{Namespace: namespace, Name: pod.Annotations[annotationRecord]}
+	key = Key{Namespace: namespace, Name: pod.Annotations[kube.AnnotationRecord]}
 	if IsLegacy(pod) {
 		key.Namespace = pod.Namespace
 	}
