@@ -45,7 +45,7 @@ func TestOurChartKeepsTheJobAndThePoolThroughARollout(t *testing.T) {
 	r := installChart(t, w, ourChart, "--values", w.WriteFile("values.yaml", restrictedValues), "--set",
 		fmt.Sprintf("image=%s,gitlabUrl=%s,tokenSecret=token,certsSecret=certs,colour=red", pushRelease(t, w), w.GitLab.URL))
 	old := r.awaitManager()
-	assert.NotRegexp(t, `"status": ?"(warning|fault)"`, r.exec(old, "gitlab-runner", "doctor", "--json"))
+	assertDoctorFindsNothing(t, r.exec(old, "gitlab-runner", "doctor", "--json"))
 	awaitHandover := r.watchPool()
 
 	job := w.Submit(gitlab.JobSpec{
@@ -99,7 +99,7 @@ func TestTheImageServesUpstreamsChartAndAsTheHelper(t *testing.T) {
 	old := r.awaitManager()
 	awaitHandover := r.watchPool()
 	r.exec(old, "/bin/bash", "/configmaps/check-live", "60")
-	assert.NotRegexp(t, `"status": ?"(warning|fault)"`, r.exec(old, "gitlab-runner", "doctor", "--json"))
+	assertDoctorFindsNothing(t, r.exec(old, "gitlab-runner", "doctor", "--json"))
 	assert.Contains(t, r.exec(old, "cat", "/home/gitlab-runner/.gitlab-runner/config.toml"), `SecretKey = "the-secret-key"`)
 	assert.Equal(t, "gitlab-runner\nJST\n", r.exec(old, "sh", "-c", "id -un; TZ=Asia/Tokyo date +%Z"))
 

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -10,38 +11,88 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/gitlabrunner/gitlab-runner/ci/internal/cluster"
 	"github.com/gitlabrunner/gitlab-runner/ci/internal/gitlab"
 	"github.com/gitlabrunner/gitlab-runner/ci/internal/harness"
 )
 
-// doctorFaults runs doctor on a config and returns a line for each fault that it finds.
-func doctorFaults(t *testing.T, runner *harness.Runner, config harness.Config) string {
+// confineDoctor lets the runner's later commands reach only the test's own servers. For any other host, such
+// as the registry in the helper image's name, they get a proxy that is not there.
+func confineDoctor(w *harness.World, runner *harness.Runner) {
+	proxy := "http://" + w.FreeAddress()
+	maps.Copy(runner.Env, map[string]string{"HTTP_PROXY": proxy, "HTTPS_PROXY": proxy, "NO_PROXY": cluster.Hub})
+}
+
+func newExaminedRunner(w *harness.World) *harness.Runner {
+	runner := w.NewRunner()
+	confineDoctor(w, runner)
+	return runner
+}
+
+type doctorCheck struct{ Check, Status, Message, Mend string }
+
+func (c doctorCheck) String() string { return c.Check + ": " + c.Message + " => " + c.Mend }
+
+// doctorChecks runs doctor on a config.
+func doctorChecks(t *testing.T, runner *harness.Runner, config harness.Config) []doctorCheck {
 	t.Helper()
 	runner.Configure(config)
 	command := runner.Command(t.Context(), "doctor", "--json")
 	output, _ := command.Output() // The status is checked below.
 	var report struct {
 		OK     bool
-		Checks []struct{ Check, Status, Message, Mend string }
+		Checks []doctorCheck
 	}
 	require.NoError(t, json.Unmarshal(output, &report), "%s", output)
 
-	var faults []string
-	for _, c := range report.Checks {
+	faulty := slices.ContainsFunc(report.Checks, func(c doctorCheck) bool { return c.Status == "fault" })
+	assert.Equal(t, !faulty, report.OK)
+	assert.Equal(t, map[bool]int{true: 1}[faulty], command.ProcessState.ExitCode())
+	assert.NotContains(t, string(output), registryPassword)
+	return report.Checks
+}
+
+// doctorFaults returns a line for each fault that doctor finds.
+func doctorFaults(t *testing.T, runner *harness.Runner, config harness.Config) string {
+	t.Helper()
+	var lines []string
+	for _, c := range doctorChecks(t, runner, config) {
 		if c.Status == "fault" {
-			faults = append(faults, c.Check+": "+c.Message+" => "+c.Mend)
+			lines = append(lines, c.String())
 		}
 	}
-	assert.Equal(t, len(faults) == 0, report.OK)
-	assert.Equal(t, min(len(faults), 1), command.ProcessState.ExitCode())
-	return strings.Join(faults, "\n")
+	return strings.Join(lines, "\n")
+}
+
+// doctorSays returns the lines of one check, each with its status first.
+func doctorSays(t *testing.T, runner *harness.Runner, check string, config harness.Config) string {
+	t.Helper()
+	var lines []string
+	for _, c := range doctorChecks(t, runner, config) {
+		if c.Check == check {
+			lines = append(lines, c.Status+" "+c.String())
+		}
+	}
+	return strings.Join(lines, "\n")
+}
+
+// assertDoctorFindsNothing takes the JSON of a doctor with a Role for one namespace, which does not show it all nodes and pools.
+func assertDoctorFindsNothing(t *testing.T, output string) {
+	t.Helper()
+	var report struct{ Checks []doctorCheck }
+	require.NoError(t, json.NewDecoder(strings.NewReader(output[max(strings.Index(output, "{"), 0):])).Decode(&report), output)
+	for _, c := range report.Checks {
+		if c.Status != "ok" {
+			assert.Regexp(t, `^warning .*: cannot tell whether (the helper suits the nodes|pools outside namespace)`, c.Status+" "+c.String())
+		}
+	}
 }
 
 func TestDoctorPassesTheStockRoleAndChangesNothing(t *testing.T) {
 	t.Parallel()
 	w := harness.New(t)
 	w.Grant(harness.StockRole)
-	runner, since := w.NewRunner(), time.Now()
+	runner, since := newExaminedRunner(w), time.Now()
 	runner.Configure(harness.Config{Kubernetes: `running_pod_annotations = {a = "b"}` + poolOf("", "idle_count = 1")})
 
 	output, status := runner.CLI("doctor")
@@ -49,6 +100,7 @@ func TestDoctorPassesTheStockRoleAndChangesNothing(t *testing.T) {
 	assert.Zero(t, status, output)
 	for _, line := range []string{
 		`ok +token`, `ok +permission +may create, get, list, update, delete deployments.apps`, `ok +priority class`,
+		`ok +record`, `ok +index`, `ok +credentials`, `ok +service`, `ok +deployment`,
 		`ok +job pod`, `ok +pause pod`, `ok +placement`, `warning +permission +may not patch pods .* Mend: add .*verbs: \[patch\]`,
 	} {
 		assert.Regexp(t, line, output)
@@ -57,17 +109,21 @@ func TestDoctorPassesTheStockRoleAndChangesNothing(t *testing.T) {
 	assert.Empty(t, w.PodEvents())
 	assert.Empty(t, w.GitLab.Calls(gitlab.RequestJob))
 	assert.Empty(t, slices.DeleteFunc(w.APICalls(since), func(call harness.APICall) bool {
-		return call.Verb == "get" || call.String() == "create pods" || call.String() == "create selfsubjectaccessreviews"
+		return call.Verb == "get" || call.Verb == "list" || call.Verb == "create"
 	}))
+	assert.Empty(t, w.Kubectl("get", "secrets,services,deployments", "--output", "name"))
 }
 
 func TestDoctorNamesEachFault(t *testing.T) {
 	t.Parallel()
 	w := harness.New(t)
 	w.Grant(harness.StockRole.Without("deployments.apps", "update").Without("priorityclasses.scheduling.k8s.io"))
-	runner := w.NewRunner()
+	runner := newExaminedRunner(w)
+	unreachableCache := "[runners.cache]\nType = 's3'\ns3 = {ServerAddress = '" + w.FreeAddress() +
+		"', Insecure = true, BucketName = 'cache', BucketLocation = 'here', AccessKey = 'a', SecretKey = 'b'}"
 
 	for want, config := range map[string]harness.Config{
+		`(?m)^cache: cannot be used: .*connection refused => correct`: {Runner: unreachableCache},
 		`^config: .*cpu_request`:                                           {Kubernetes: `cpu_request = "2 cores"`},
 		`^token: GitLab refuses .* => create a runner`:                     {Runner: `token = "glrt-revoked0123456789"`},
 		`^cluster: .*connection refused => run doctor where`:               {Kubernetes: `host = "https://` + w.FreeAddress() + `"`},
@@ -89,7 +145,7 @@ func TestDoctorCatchesAWebhookThatMovesPausePods(t *testing.T) {
 	t.Parallel()
 	w := harness.New(t)
 	poolPlacingWebhook(t, w)
-	runner := w.NewRunner()
+	runner := newExaminedRunner(w)
 	const annotations = `pod_annotations = {"arm/include" = "true"}`
 
 	assert.Regexp(t, `^placement: .*kubernetes.io/hostname=node2.*pause_pod_annotations.*arm/include`,

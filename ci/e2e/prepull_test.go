@@ -115,6 +115,7 @@ func TestPrepullReachesOnlyThePoolsNodeAndRunsNothing(t *testing.T) {
 
 	awaitImage(w, runner, missing, "failed")
 	assert.Regexp(t, "Cannot pull an image ahead of jobs.*missing:1", runner.Log())
+	confineDoctor(w, runner)
 	output, _ := runner.CLI("doctor")
 	assert.Regexp(t, `ok +pull pod`, output)
 	assert.Regexp(t, `warning +prepull +node node2 has not pulled \S+missing:1`, output)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/gitlabrunner/gitlab-runner/ci/internal/tools"
 	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/helpers/cacheclient"
 )
 
 func TestS3(t *testing.T) {
@@ -59,6 +60,16 @@ func TestS3(t *testing.T) {
 	t.Run("a wrong key", func(t *testing.T) {
 		_, put := links(t, signerFor(t, with(func(c *common.CacheS3Config) { c.SecretKey, c.BucketLocation = "wrong", region })), "key")
 		assert.ErrorContains(t, upload(t, put, nil), "SignatureDoesNotMatch")
+	})
+	t.Run("probe", func(t *testing.T) {
+		probe := func(edit func(*common.CacheS3Config)) error {
+			get, _ := links(t, signerFor(t, with(edit)), "absent")
+			return cacheclient.Probe(t.Context(), get)
+		}
+		assert.NoError(t, probe(func(*common.CacheS3Config) {}))
+		assert.ErrorContains(t, probe(func(c *common.CacheS3Config) { c.SecretKey, c.BucketLocation = "wrong", region }), "SignatureDoesNotMatch")
+		assert.ErrorContains(t, probe(func(c *common.CacheS3Config) { c.BucketName, c.BucketLocation = "absent", region }), "NoSuchBucket")
+		assert.NoError(t, probe(func(c *common.CacheS3Config) { c.RoleARN = "arn:aws:iam::123456789012:role/cache" }))
 	})
 	for name, test := range map[string]struct{ encryption, role, want string }{
 		"encrypted by S3":          {"S3", "", "AES256"},

@@ -14,10 +14,11 @@ import (
 func newDoctorCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
-		Short: "Check the token, the permissions and whether pods would be admitted",
+		Short: "Check the token, the permissions, admission, the helper image and the cache",
 		Long: `Check each runner against GitLab and its cluster: the token, the permissions that its settings need,
-the priority classes, and a server-side dry run of a job's pod and a pause pod. It changes nothing, and
-exits with 1 if it finds a fault. Run it with the runner's own credentials.`,
+a server-side dry run of each kind of object that it makes, where its pods may run, its pull Secrets, its
+helper image's architecture and its cache. It changes nothing, and exits with 1 if it finds a fault. What
+it cannot tell is a warning. Run it with the runner's own credentials.`,
 		Example: `  gitlab-runner doctor
   kubectl exec deploy/gitlab-runner -- gitlab-runner doctor --json`,
 		Args: cobra.NoArgs,

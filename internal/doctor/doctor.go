@@ -16,10 +16,12 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/internal/network"
 )
 
-// Limits on all the checks of one runner against each of the two servers.
+// Limits on all the checks of one runner against each server. The registry's time is part of the cluster's.
 const (
-	gitLabTimeout  = 20 * time.Second
-	clusterTimeout = time.Minute
+	gitLabTimeout   = 20 * time.Second
+	cacheTimeout    = 20 * time.Second
+	registryTimeout = 10 * time.Second
+	clusterTimeout  = time.Minute
 )
 
 // standInID is the system ID where none is saved. GitLab lists a manager for each ID that verifies a
@@ -35,12 +37,12 @@ type Options struct {
 	Network      network.Options
 }
 
-// Examine checks an entry against its GitLab and its cluster, with the credentials that `run` would use.
+// Examine checks an entry against its GitLab, its cluster and its cache, with the credentials that `run` would use.
 // Of a refused entry it reports only the faults, since the settings are not what their author meant.
 func Examine(ctx context.Context, entry config.Checked, opts Options) Report {
 	runner, report := entry.Runner, CheckConfig(entry)
 	if !entry.Refused() {
-		report = append(append(report, checkToken(ctx, runner, opts)), checkCluster(ctx, runner, opts)...)
+		report = slices.Concat(report, Report{checkToken(ctx, runner, opts)}, checkCluster(ctx, runner, opts), checkCache(ctx, runner))
 	}
 	for i := range report {
 		report[i].Runner = cmp.Or(runner.Name, runner.ShortToken(), "(unnamed)")
@@ -105,7 +107,8 @@ func checkCluster(ctx context.Context, runner *common.RunnerConfig, opts Options
 	}
 	checks := append([]Check{passed(name, "%s answers", client.Config.Host)}, permissions...)
 	systemID := cmp.Or(opts.SystemID, standInID)
-	return slices.Concat(checks, checkPods(ctx, client, runner, systemID), checkPrepull(ctx, client, runner, systemID))
+	return slices.Concat(checks, checkObjects(ctx, client, runner, systemID), checkPods(ctx, client, runner, systemID),
+		checkPrepull(ctx, client, runner, systemID))
 }
 
 func passed(name, format string, args ...any) Check {
@@ -114,6 +117,11 @@ func passed(name, format string, args ...any) Check {
 
 func warning(name, message, mend string) Check {
 	return Check{Name: name, Status: Warning, Message: message, Mend: mend}
+}
+
+// cannotTell is the warning of a check that has found neither that something works nor that it does not.
+func cannotTell(name, question, mend string) Check {
+	return warning(name, "cannot tell "+question, mend)
 }
 
 func fault(name, message, mend string) Check {

@@ -1,11 +1,16 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
+	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -13,6 +18,7 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/autoscaler"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
+	"github.com/gitlabrunner/gitlab-runner/internal/kube"
 )
 
 // refusals maps words of the API server's refusal to what mends it. The first match counts.
@@ -27,78 +33,78 @@ var refusals = []struct{ words, mend string }{
 	{"", "compare what `gitlab-runner render` prints with the rule that refuses it"},
 }
 
-// checkPods sends a job's pod and a pause pod through admission.
+// checkPods sends a job's pod and a pause pod through admission, and looks at what comes out.
 func checkPods(ctx context.Context, client *cluster.Client, runner *common.RunnerConfig, systemID string) []Check {
 	const mend = "correct the config; `gitlab-runner render` shows the pod"
 	plan, err := podspec.TypicalPlan(runner)
 	if err != nil {
 		return []Check{fault("job pod", err.Error(), mend)}
 	}
+	pool, poolErr := autoscaler.Deployment(runner, systemID, time.Time{})
 	admission, err := autoscaler.DryRun(ctx, client, runner, systemID)
-	if err != nil {
+	if err := cmp.Or(poolErr, err); err != nil {
 		return []Check{fault("pause pod", err.Error(), mend)}
 	}
 
 	var checks []Check
+	namespace := runner.Kubernetes.GetNamespace()
 	if class := plan.Pod.Spec.PriorityClassName; class != "" {
-		checks = append(checks, checkClass(ctx, client, class, "jobs", admission.JobErr))
-	}
-	if k := &runner.Kubernetes; k.Autoscaler.Enabled() {
-		checks = append(checks, checkClass(ctx, client, k.Autoscaler.GetPausePodPriorityClassName(), "pause pods", admission.PauseErr))
+		checks = append(checks, checkClass(ctx, client, class, "jobs", admission.JobErr, nil))
 	}
 	for _, text := range plan.Warnings {
 		checks = append(checks, warning("job pod", text, mend))
 	}
-	return append(checks, judge(admission, runner.Kubernetes.GetNamespace())...)
+	// A refused pod is looked at as it was sent.
+	jobPod := cmp.Or(admission.Job, plan.Pod)
+	secrets := readPullSecrets(ctx, client, namespace, jobPod, plan.Secret)
+	checks = append(checks, admitted("job pod", admission.Job, admission.JobErr, namespace))
+	checks = append(checks, judgeJobPullSecrets(secrets, namespace, plan.OwnNamespace)...)
+	if pool != nil {
+		checks = append(checks, checkPausePod(ctx, client, pool, admission)...)
+	}
+	view := seeNodes(ctx, client, namespace)
+	return slices.Concat(checks, judgePlacement(admission, view), checkFleets(ctx, client, runner, admission),
+		checkHelperImage(ctx, jobPod, secrets, view))
 }
 
-// checkClass falls back on the dry run where the runner may not read priority classes.
-func checkClass(ctx context.Context, client *cluster.Client, name, users string, dryRun error) Check {
+func checkPausePod(ctx context.Context, client *cluster.Client, pool *appsv1.Deployment, a *autoscaler.Admission) []Check {
+	sent := &corev1.Pod{Spec: pool.Spec.Template.Spec}
+	checks := []Check{
+		checkClass(ctx, client, sent.Spec.PriorityClassName, "pause pods", a.PauseErr, autoscaler.DefaultPriorityClass(pool)),
+		admitted("pause pod", a.Pause, a.PauseErr, pool.Namespace),
+	}
+	for _, secret := range readPullSecrets(ctx, client, pool.Namespace, cmp.Or(a.Pause, sent), nil) {
+		checks = append(checks, secret.verdict(pool.Namespace, "pause pods", "pause_pod_image_pull_secrets"))
+	}
+	return checks
+}
+
+// checkClass falls back on podErr, from the pod's dry run, where the runner may not read priority classes.
+// creatable is the class that the runner would create if it were missing, or nil.
+func checkClass(ctx context.Context, client *cluster.Client, name, users string, podErr error, creatable *schedulingv1.PriorityClass) Check {
 	const check = "priority class"
 	// RBAC: get priorityclasses.scheduling.k8s.io
 	class, err := client.Scheduling.PriorityClasses().Get(ctx, name, metav1.GetOptions{})
 	if err == nil {
 		return passed(check, "%s, for %s, has the value %d", name, users, class.Value)
 	}
-	if !apierrors.IsNotFound(err) && (dryRun == nil || !strings.Contains(dryRun.Error(), "no PriorityClass")) {
+	if !apierrors.IsNotFound(err) && (podErr == nil || !strings.Contains(podErr.Error(), "no PriorityClass")) {
 		return warning(check, fmt.Sprintf("cannot read %s, for %s: %v", name, users, err),
 			"make sure of it with `kubectl get priorityclass "+name+"`")
 	}
 
-	value := "VALUE"
-	if name == common.DefaultPausePodPriorityClassName {
-		value = "-1"
-		may, err := client.Can(ctx, cluster.Access{Verb: "create", Group: "scheduling.k8s.io", Resource: "priorityclasses"})
-		if may && err == nil {
-			return passed(check, "%s, for %s, does not exist yet, and the runner will create it", name, users)
-		}
+	missing, create := fmt.Sprintf("%s, for %s, does not exist", name, users), "kubectl create priorityclass "+name+" --value="
+	if creatable == nil || creatable.Name != name {
+		return fault(check, missing, create+"VALUE")
 	}
-	return fault(check, fmt.Sprintf("%s, for %s, does not exist", name, users),
-		fmt.Sprintf("kubectl create priorityclass %s --value=%s", name, value))
-}
-
-// judge says whether each pod is admitted, and whether the one holds room for the other.
-func judge(a *autoscaler.Admission, namespace string) []Check {
-	checks := []Check{admitted("job pod", a.Job, a.JobErr, namespace)}
-	if a.Pause == nil && a.PauseErr == nil {
-		return checks
+	create += fmt.Sprint(creatable.Value)
+	switch err := dryRun(ctx, client.Scheduling.PriorityClasses().Create, creatable); {
+	case kube.IsDenied(err):
+		return fault(check, missing, create)
+	case err != nil:
+		return fault(check, missing+", and the runner's is refused: "+err.Error(), "if a policy asks for a label, add it to pause_pod_labels; else "+create)
 	}
-	checks = append(checks, admitted("pause pod", a.Pause, a.PauseErr, namespace))
-	if a.Job == nil || a.Pause == nil {
-		return append(checks, warning("placement", "cannot compare the two pods until both are admitted", ""))
-	}
-	findings := a.Findings()
-	for _, finding := range findings {
-		verdict := fault
-		if finding.Kind == autoscaler.KindTooSmall {
-			verdict = warning // the pool still brings nodes, and a job can preempt two pods
-		}
-		checks = append(checks, verdict("placement", finding.Message, ""))
-	}
-	if len(findings) == 0 {
-		checks = append(checks, passed("placement", "pause pods go where jobs go, hold enough room, and yield it"))
-	}
-	return checks
+	return passed(check, "%s yet, and the runner will create it", missing)
 }
 
 func admitted(name string, pod *corev1.Pod, err error, namespace string) Check {

@@ -27,7 +27,7 @@ func checkPrepull(ctx context.Context, client *cluster.Client, runner *common.Ru
 	failures, pools, err := plan.Failures(ctx, client)
 	switch {
 	case err != nil:
-		return append(checks, warning(name, "cannot tell whether the images can be pulled: "+err.Error(), "see the manager's log"))
+		return append(checks, cannotTell(name, "whether the images can be pulled: "+err.Error(), "see the manager's log"))
 	case pools == 0:
 		return append(checks, passed(name, "no image has been tried, because the pool does not exist now"))
 	case len(failures) == 0:

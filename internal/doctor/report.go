@@ -11,7 +11,8 @@ import (
 // Status is how a check came out.
 type Status string
 
-// A Warning leaves jobs working, though with less than the config asks for. A Fault does not.
+// A Fault stops jobs, or a whole feature such as the pool, the cache or takeover. A Warning leaves them working,
+// though less well, or says that doctor cannot tell.
 const (
 	OK      Status = "ok"
 	Warning Status = "warning"

@@ -2,15 +2,12 @@ package lint
 
 import (
 	"fmt"
-	"reflect"
-	"slices"
 	"strings"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
 	"github.com/gitlabrunner/gitlab-runner/internal/config"
+	"github.com/gitlabrunner/gitlab-runner/internal/placement"
 )
 
 // sharedNodeTraps warns if the jobs of other runners can preempt this runner's pause pods.
@@ -49,28 +46,5 @@ func sharesNodes(runner, other *common.RunnerConfig) bool {
 		return false
 	}
 	otherPod, err := podspec.Typical(other)
-	return err == nil && !keptApart(&pod.Spec, &otherPod.Spec)
-}
-
-// keptApart cannot see the nodes. It takes a toleration that other lacks for the sign of a taint, and two different
-// node affinities for disjoint ones.
-func keptApart(pod, other *corev1.PodSpec) bool {
-	for key, value := range pod.NodeSelector {
-		otherValue, selected := other.NodeSelector[key]
-		if selected && otherValue != value {
-			return true
-		}
-	}
-	lacked := func(t corev1.Toleration) bool {
-		return !slices.ContainsFunc(other.Tolerations, func(o corev1.Toleration) bool { return o.MatchToleration(&t) })
-	}
-	otherNodes := requiredNodes(other)
-	return slices.ContainsFunc(pod.Tolerations, lacked) || otherNodes != nil && !reflect.DeepEqual(requiredNodes(pod), otherNodes)
-}
-
-func requiredNodes(pod *corev1.PodSpec) *corev1.NodeSelector {
-	if pod.Affinity == nil || pod.Affinity.NodeAffinity == nil {
-		return nil
-	}
-	return pod.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+	return err == nil && !placement.KeptApart(&pod.Spec, &otherPod.Spec)
 }

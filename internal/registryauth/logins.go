@@ -76,22 +76,36 @@ func (c config) requests(images []string) map[string]Request {
 	return requests
 }
 
-// HasLoginFor reports whether any of logins is for the registry of image. As for a kubelet, an address may
-// have wildcards.
+// LoginsIn returns the logins that stand in a Docker config, and none if it cannot be read.
+func LoginsIn(data []byte) map[string]Login {
+	c, err := parse(data)
+	if err != nil {
+		return nil
+	}
+	return Sources{configs: []config{c}}.Logins(nil, nil)
+}
+
+// HasLoginFor reports whether any of logins is for the registry of image.
 func HasLoginFor(logins map[string]Login, image string) bool {
+	_, found := LoginFor(logins, image)
+	return found
+}
+
+// LoginFor returns one of logins that is for the registry of image. As for a kubelet, an address may have wildcards.
+func LoginFor(logins map[string]Login, image string) (login Login, found bool) {
 	name, err := reference.ParseNormalizedNamed(image)
 	if err != nil {
-		return false
+		return Login{}, false
 	}
 	host := strings.ToLower(reference.Domain(name))
-	for address := range logins {
+	for _, address := range slices.Sorted(maps.Keys(logins)) {
 		pattern, _, _ := strings.Cut(registryOf(address), "/")
 		// An IPv6 address has brackets, so as a pattern it does not match itself.
 		if matches, _ := path.Match(pattern, host); matches || pattern == host {
-			return true
+			return logins[address], true
 		}
 	}
-	return false
+	return Login{}, false
 }
 
 // spellings returns, by registry, the first of the map's keys that names it.

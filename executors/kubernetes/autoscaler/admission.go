@@ -19,6 +19,7 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
+	"github.com/gitlabrunner/gitlab-runner/internal/placement"
 )
 
 // Admission is what the API server, with its webhooks and policies, would make of a runner's pods.
@@ -78,7 +79,7 @@ func (a *Admission) Findings() []Finding {
 	job, pause := &a.Job.Spec, &a.Pause.Spec
 	if gaps := placementGaps(job, pause); len(gaps) > 0 {
 		findings = append(findings, Finding{KindMisplaced, "Pause pods may land where a job's pod could not: " +
-			"after admission, " + strings.Join(gaps, "; ") + ". " + a.metadataHint()})
+			"after admission, " + strings.Join(gaps, "; ") + ". " + a.MetadataHint()})
 	}
 	if gaps := sizeGaps(job, pause); len(gaps) > 0 {
 		findings = append(findings, Finding{KindTooSmall, "Pause pods hold too little room: after admission, " +
@@ -98,7 +99,7 @@ func placementGaps(job, pause *corev1.PodSpec) []string {
 			gaps = append(gaps, fmt.Sprintf("only the job's pod selects nodes with %s=%s", key, job.NodeSelector[key]))
 		}
 	}
-	if required := requiredNodes(job); required != nil && !equality.Semantic.DeepEqual(required, requiredNodes(pause)) {
+	if required := placement.RequiredNodes(job); required != nil && !equality.Semantic.DeepEqual(required, placement.RequiredNodes(pause)) {
 		gaps = append(gaps, "the job's pod requires another node affinity")
 	}
 	for _, toleration := range pause.Tolerations {
@@ -113,15 +114,8 @@ func placementGaps(job, pause *corev1.PodSpec) []string {
 	return gaps
 }
 
-func requiredNodes(spec *corev1.PodSpec) *corev1.NodeSelector {
-	if spec.Affinity == nil || spec.Affinity.NodeAffinity == nil {
-		return nil
-	}
-	return spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
-}
-
-// metadataHint names the likely cause of a difference: metadata that a webhook acts on.
-func (a *Admission) metadataHint() string {
+// MetadataHint names the likely cause of a difference: metadata that a webhook acts on. Both pods must be admitted.
+func (a *Admission) MetadataHint() string {
 	keys := append(differingKeys(a.Job.Annotations, a.Pause.Annotations), differingKeys(a.Job.Labels, a.Pause.Labels)...)
 	hint := "If a webhook places pods by their metadata, " +
 		"give pause pods the same in pause_pod_annotations or pause_pod_labels"

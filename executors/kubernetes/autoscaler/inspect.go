@@ -14,12 +14,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
-	"k8s.io/klog/v2"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
+	"github.com/gitlabrunner/gitlab-runner/internal/placement"
 )
 
 const (
@@ -83,6 +81,15 @@ func (in *inspector) inspect(ctx context.Context, client *cluster.Client, pools 
 	}
 }
 
+// DefaultPriorityClass returns the class that the runner creates for a pool whose config names none.
+func DefaultPriorityClass(pool *appsv1.Deployment) *schedulingv1.PriorityClass {
+	return &schedulingv1.PriorityClass{
+		ObjectMeta:  metav1.ObjectMeta{Name: common.DefaultPausePodPriorityClassName, Labels: configuredLabels(pool)},
+		Value:       idlePriority,
+		Description: "Pods that hold room for GitLab CI jobs and yield it to any other pod.",
+	}
+}
+
 func (in *inspector) ensurePriorityClass(ctx context.Context, client *cluster.Client) {
 	name := in.desired.Spec.Template.Spec.PriorityClassName
 	if name != common.DefaultPausePodPriorityClassName {
@@ -92,11 +99,7 @@ func (in *inspector) ensurePriorityClass(ctx context.Context, client *cluster.Cl
 	_, err := client.Scheduling.PriorityClasses().Get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		// RBAC: create priorityclasses.scheduling.k8s.io
-		_, err = client.Scheduling.PriorityClasses().Create(ctx, &schedulingv1.PriorityClass{
-			ObjectMeta:  metav1.ObjectMeta{Name: name, Labels: configuredLabels(in.desired)},
-			Value:       idlePriority,
-			Description: "Pods that hold room for GitLab CI jobs and yield it to any other pod.",
-		}, metav1.CreateOptions{})
+		_, err = client.Scheduling.PriorityClasses().Create(ctx, DefaultPriorityClass(in.desired), metav1.CreateOptions{})
 	}
 	if isPermanent(err) {
 		in.problems.raise(kindPriorityClass, "Cannot make sure that the pause pods' priority class exists; "+
@@ -184,20 +187,13 @@ func (in *inspector) countMisplaced(ctx context.Context, client *cluster.Client,
 		if _, seen := usable[name]; !seen && len(usable) < nodeReadLimit {
 			// RBAC: get nodes
 			node, err := client.Core.Nodes().Get(ctx, name, metav1.GetOptions{})
-			usable[name] = err == nil && mayRunOn(in.admittedJob, node)
+			usable[name] = err == nil && placement.MayRunOn(in.admittedJob, node)
 		}
 		if !usable[name] {
 			misplaced++
 		}
 	}
 	return misplaced
-}
-
-func mayRunOn(pod *corev1.Pod, node *corev1.Node) bool {
-	selected, err := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node)
-	_, tainted := schedulinghelpers.FindMatchingUntoleratedTaint(klog.Background(), node.Spec.Taints, pod.Spec.Tolerations,
-		func(t *corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule }, true)
-	return err == nil && selected && !tainted
 }
 
 func (in *inspector) listPods(ctx context.Context, client *cluster.Client, fieldSelector string) ([]corev1.Pod, error) {

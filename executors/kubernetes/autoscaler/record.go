@@ -106,6 +106,11 @@ func (me identity) sameRegistration(d *appsv1.Deployment) bool {
 	return d.Labels[labelShortToken] == me.shortToken || me.record.Runner != "" && readRecord(d).Runner == me.record.Runner
 }
 
+// IsPoolOf reports whether any manager of runner has made the pool d.
+func IsPoolOf(runner *common.RunnerConfig, d *appsv1.Deployment) bool {
+	return newIdentity(runner, "").sameRegistration(d)
+}
+
 // workloadKey names a runner by the installation that runs it and by its name.
 func workloadKey(runner *common.RunnerConfig, installation, pod string) string {
 	if installation == "" {

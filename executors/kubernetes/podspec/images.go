@@ -11,11 +11,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/driver"
+	"github.com/gitlabrunner/gitlab-runner/internal/placement"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 	"github.com/gitlabrunner/gitlab-runner/internal/version"
 )
 
-const helperRepository = "registry.gitlab.com/gitlab-org/gitlab-runner/gitlab-runner-helper"
+// HelperRepository holds the official helper images.
+const HelperRepository = "registry.gitlab.com/gitlab-org/gitlab-runner/gitlab-runner-helper"
 
 // architectureTags lists where the official helper's tags spell an architecture in their own way.
 var architectureTags = map[string]string{"amd64": "x86_64", "aarch64": "arm64", "armv6l": "arm", "armv7l": "arm"}
@@ -46,11 +48,11 @@ func (b *builder) helperImage(pod *corev1.PodSpec) string {
 	if flavor := b.vars.expand(b.k.GetHelperImageFlavor()); flavor != "" && flavor != "alpine" {
 		tag = flavor + "-" + tag
 	}
-	return helperRepository + ":" + tag
+	return HelperRepository + ":" + tag
 }
 
 func (b *builder) helperArchitectures(pod *corev1.PodSpec) []string {
-	if archs := architectures(pod); len(archs) > 0 {
+	if archs := placement.Architectures(pod); len(archs) > 0 {
 		return archs
 	}
 	if b.k.HelperImageAutosetArchAndOS {

@@ -18,6 +18,15 @@ func Typical(runner *common.RunnerConfig) (*corev1.Pod, error) {
 
 // TypicalPlan plans a made-up job that asks for nothing. The same config always gives the same plan.
 func TypicalPlan(runner *common.RunnerConfig) (*Plan, error) {
+	job, err := TypicalJob(runner)
+	if err != nil {
+		return nil, err
+	}
+	return ForJob(job, Options{Suffix: "00000000"})
+}
+
+// TypicalJob returns the job that TypicalPlan plans. Its runner allows any image.
+func TypicalJob(runner *common.RunnerConfig) (*spec.Job, error) {
 	job, err := spec.NewJob(spec.Assignment{Payload: typicalPayload()}, runner)
 	if err != nil {
 		return nil, err
@@ -29,7 +38,7 @@ func TypicalPlan(runner *common.RunnerConfig) (*Plan, error) {
 		lenient.Kubernetes.Image = "busybox:1"
 	}
 	job.Runner = &lenient
-	return ForJob(job, Options{Suffix: "00000000"})
+	return job, nil
 }
 
 // typicalPayload has the variables that configs most often use in labels, claims and paths.

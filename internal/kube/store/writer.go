@@ -63,15 +63,20 @@ func (w *writer) stamp(secret *corev1.Secret, token string) error {
 	return seal(secret, token, w.assignment)
 }
 
+// newRecord returns the job's first record, but for its owner.
+func (w *writer) newRecord(state job.State, podLabels map[string]string, token string) (*corev1.Secret, error) {
+	secret := &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Namespace: w.store.opts.Namespace, Name: state.Pod.Name + "-state", Labels: podLabels},
+		Data:       map[string][]byte{keyState: encode(state)},
+	}
+	return secret, w.stamp(secret, token)
+}
+
 // create waits out an outage. From the first try that may have arrived, the job is held by lease.
 func (w *writer) create(ctx context.Context, a spec.Assignment, state job.State, podLabels map[string]string) error {
 	s, token := w.store, w.store.token()
 	w.assignment = a
-	secret := &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Namespace: s.opts.Namespace, Name: state.Pod.Name + "-state", Labels: podLabels},
-		Data:       map[string][]byte{keyState: encode(state)},
-	}
-	err := w.stamp(secret, token)
+	secret, err := w.newRecord(state, podLabels, token)
 	if len(secret.Data[keyAssignment])+2*len(secret.Data[keyState])+stateRoom > corev1.MaxSecretSize {
 		err = errTooLarge
 	}
