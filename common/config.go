@@ -28,11 +28,16 @@ type Config struct {
 	Runners []*RunnerConfig `toml:"runners"`
 }
 
-// SessionServer configures the web terminal, which this runner does not offer.
+// SessionServer configures GitLab's web terminal.
 type SessionServer struct {
-	ListenAddress    string `toml:"listen_address"`
-	AdvertiseAddress string `toml:"advertise_address"`
-	SessionTimeout   int    `toml:"session_timeout"`
+	ListenAddress    string `toml:"listen_address" check:"address" help:"Host and port on which to serve GitLab's web terminal; without it there is none."`
+	AdvertiseAddress string `toml:"advertise_address" check:"address" help:"Host and port at which GitLab reaches this manager; the default is listen_address."`
+	SessionTimeout   int    `toml:"session_timeout" help:"Seconds for which a job whose stages have ended waits for a connected terminal."`
+}
+
+// GetSessionTimeout returns how long a job whose stages have ended waits for a connected terminal.
+func (s *SessionServer) GetSessionTimeout() time.Duration {
+	return seconds(positiveOr(s.SessionTimeout, 1800))
 }
 
 // GetConcurrent returns the cap on jobs over all runners.

@@ -67,6 +67,19 @@ serviceAccount:
 
 replicas: 1
 
+# GitLab's web terminal. The chart adds [session_server] to the config, and a Service. It needs replicas: 1.
+sessionServer:
+  enabled: false
+  # The host and port at which GitLab reaches the Service. Required.
+  advertiseAddress: ""
+  # For how many seconds a job whose stages have ended waits for a connected terminal.
+  timeout: 1800
+  service:
+    type: ClusterIP
+    port: 8093
+    annotations: {}
+    loadBalancerSourceRanges: []
+
 # How long a manager that is being replaced may take to finish its jobs. Its successor takes over the rest.
 terminationGracePeriodSeconds: 3600
 

@@ -100,6 +100,7 @@ func build(tolerated Severity, source string, values table, at places) (*Loaded,
 	r := &report{places: at}
 	config := r.decodeConfig(values)
 	loaded := &Loaded{Source: source, Config: config, All: config.Runners, places: at}
+	r.checkSessionServer(config.SessionServer)
 	for i, runner := range config.Runners {
 		wanted := r.admit(nth("runners", i), runner, config.Labels, loaded.Entries)
 		loaded.Entries = append(loaded.Entries, Checked{Runner: runner, Skipped: !wanted})

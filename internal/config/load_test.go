@@ -256,7 +256,7 @@ func TestWarnings(t *testing.T) {
 		k + "[runners.kubernetes.pod_labels]\ncpu_request = '1'": "line 8: runners[0].kubernetes.pod_labels.cpu_request: is a setting of [runners.kubernetes], " +
 			"but stands below the header [runners.kubernetes.pod_labels]; move it above that header",
 		k + "cpu_request = '2'\ncpu_limit = '500m'":                                             "line 7: runners[0].kubernetes.cpu_request: 2 is above cpu_limit (500m); Kubernetes refuses such a pod",
-		"[session_server]\nlisten_address = ':8093'":                                            "line 1: session_server: has no effect: there is no web terminal",
+		"[session_server]\nlisten_address = ':8093'":                                            "line 1: session_server: offers no web terminal: \":8093\" is no address that GitLab could reach; set advertise_address, as in \"runner.example.com:8093\"",
 		"[session_server]\nsession_timeout = 1800\n[experimental.usage_logger]\nenabled = true": "line 3: experimental: has no effect: there is no usage logger",
 		k + "suspend_pvc_size = '1Gi'":                                                          "line 7: runners[0].kubernetes.suspend_pvc_size: has no effect: environments cannot be suspended",
 		head + "environment = ['FF_USE_JOB_ROUTER=1']":                                          "line 6: runners[0].environment[0]: FF_USE_JOB_ROUTER has no effect: jobs are always asked of GitLab itself",

@@ -30,7 +30,6 @@ const (
 
 // unsupportedKeys are the keys without effect. A table stands for all that is in it.
 var unsupportedKeys = []Unsupported{
-	{"session_server", "there is no web terminal"},
 	{"sentry_dsn", "errors go to the log and to metrics, not to Sentry"},
 	{"user", "jobs run as their pod's user, and the manager as whoever starts it"},
 	{"log_field_schema_version", oneLogForm},
@@ -127,10 +126,6 @@ func (r *report) checkSupported(name, path string, value any) {
 	entry, listed := unsupportedKey(name)
 	if !listed || entry.Name != name {
 		return
-	}
-	// Upstream's register writes the session server's timeout into every file.
-	if values, ok := value.(table); ok && name == "session_server" {
-		value = values["listen_address"]
 	}
 	if !isBlank(value) {
 		r.warn(path, "has no effect: %s", entry.Reason)

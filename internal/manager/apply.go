@@ -71,6 +71,9 @@ func (m *manager) carryOut(p plan) {
 		if m.state == running && p.config.ListenAddress != m.config.ListenAddress {
 			m.log.Warn("The changed listen_address takes effect at the next start")
 		}
+		if m.state == running && p.config.SessionServer != m.config.SessionServer {
+			m.log.Warn("The changed [session_server] takes effect at the next start")
+		}
 		m.state, m.config, m.status = running, p.config, p.status
 		m.platform.configured(p.config.Runners)
 		for _, r := range m.runners {

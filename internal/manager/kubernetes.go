@@ -22,6 +22,7 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/internal/kube/store"
 	"github.com/gitlabrunner/gitlab-runner/internal/network"
 	"github.com/gitlabrunner/gitlab-runner/internal/prepull"
+	"github.com/gitlabrunner/gitlab-runner/internal/sessionserver"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 )
 
@@ -39,6 +40,8 @@ type kubernetesPlatform struct {
 	ownJobsOnly bool
 	clock       clock.RealClock
 	guard       *managerpod.Guard
+	// terminals is nil without a session server.
+	terminals *sessionserver.Server
 
 	apiMetrics    *network.Metrics
 	cacheMetrics  *cache.Metrics
@@ -98,10 +101,14 @@ func (p *kubernetesPlatform) connect(global *common.Config, runner *common.Runne
 }
 
 func (p *kubernetesPlatform) gitlab(global *common.Config, runner *common.RunnerConfig) (*network.Client, error) {
-	return network.New(runner, p.SystemID, network.Options{
+	opts := network.Options{
 		Labels: global.Labels, CertsDir: config.CertsDir(), ConnectionMaxAge: global.GetConnectionMaxAge(),
 		Metrics: p.apiMetrics, Log: logOf(p.Log, runner),
-	})
+	}
+	if p.terminals != nil {
+		opts.NewSession = p.terminals.Announce
+	}
+	return network.New(runner, p.SystemID, opts)
 }
 
 func (p *kubernetesPlatform) reaper(runner *common.RunnerConfig, client *network.Client, owns func(int64) bool) *reaper.Reaper {
@@ -234,9 +241,11 @@ func (e *kubernetesExecutor) runWork(ctx context.Context, s *kubernetesSession, 
 	defer e.running.Delete(payload.ID)
 	defer e.platform.guard.Hold(ctx, s.runner)()
 	e.reaper.CheckTimeout(payload.Timeout())
+	terminal, closeTerminal := e.platform.terminalFor(s.runner, w.Assignment)
+	defer closeTerminal()
 
 	result := e.jobs.Run(ctx, w, job.Deps{
-		Runner: s.runner, SystemID: e.platform.SystemID, GitLab: s.Client, Cache: s.cache,
+		Runner: s.runner, SystemID: e.platform.SystemID, GitLab: s.Client, Cache: s.cache, Terminal: terminal,
 		Log: logOf(e.platform.Log, s.runner).WithField("job", payload.ID), OnStage: p.stage,
 	}, p.placed)
 	if result.Hung {

@@ -50,6 +50,7 @@ func Run(ctx context.Context, process Process, file File, listenAddress string) 
 		}
 		defer stop()
 	}
+	defer cluster.serveTerminals(ctx, loaded.Config.SessionServer)()
 	if err := m.apply(loaded); err != nil {
 		return err
 	}

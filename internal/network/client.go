@@ -22,6 +22,7 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/internal/backoff"
 	"github.com/gitlabrunner/gitlab-runner/internal/gitlabhttp"
+	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 	"github.com/gitlabrunner/gitlab-runner/internal/version"
 )
 
@@ -41,6 +42,8 @@ type Options struct {
 	CertsDir string
 	// ConnectionMaxAge is how long connections are reused. Zero means without end.
 	ConnectionMaxAge time.Duration
+	// NewSession gives each request for a job its web terminal. If it is nil, none is advertised.
+	NewSession func() *spec.Session
 
 	Metrics *Metrics
 	Log     logrus.FieldLogger
@@ -49,15 +52,16 @@ type Options struct {
 
 // Client makes one runner's calls to GitLab. It is safe for concurrent use.
 type Client struct {
-	runner    *common.RunnerConfig
-	systemID  string
-	base      string
-	info      info
-	transport *transport
-	http      *http.Client
-	metrics   *Metrics
-	clock     clock.Clock
-	sleep     func(context.Context, time.Duration) error
+	runner     *common.RunnerConfig
+	systemID   string
+	base       string
+	info       info
+	newSession func() *spec.Session
+	transport  *transport
+	http       *http.Client
+	metrics    *Metrics
+	clock      clock.Clock
+	sleep      func(context.Context, time.Duration) error
 }
 
 // New returns a client for the runner. It reads the TLS files, and makes no call.
@@ -77,15 +81,16 @@ func New(runner *common.RunnerConfig, systemID string, opts Options) (*Client, e
 		return nil, err
 	}
 	return &Client{
-		runner:    runner,
-		systemID:  systemID,
-		base:      base.String(),
-		info:      newInfo(runner, opts.Labels),
-		transport: transport,
-		http:      &http.Client{Transport: transport, CheckRedirect: checkRedirect},
-		metrics:   opts.Metrics,
-		clock:     opts.Clock,
-		sleep:     backoff.Sleep,
+		runner:     runner,
+		systemID:   systemID,
+		base:       base.String(),
+		info:       newInfo(runner, opts),
+		newSession: opts.NewSession,
+		transport:  transport,
+		http:       &http.Client{Transport: transport, CheckRedirect: checkRedirect},
+		metrics:    opts.Metrics,
+		clock:      opts.Clock,
+		sleep:      backoff.Sleep,
 	}, nil
 }
 

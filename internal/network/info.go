@@ -40,9 +40,7 @@ var features = map[string]bool{
 	"native_steps_integration": false,
 	"proxy":                    false,
 	"service_executor_opts":    false,
-	"session":                  false,
 	"shared":                   false,
-	"terminal":                 false,
 }
 
 // info describes the runner. GitLab stores it at first contact and seldom after, so each call has all of it.
@@ -58,9 +56,11 @@ type info struct {
 	Labels       map[string]string `json:"labels,omitempty"`
 }
 
-func newInfo(runner *common.RunnerConfig, globalLabels map[string]string) info {
+func newInfo(runner *common.RunnerConfig, opts Options) info {
+	offered := maps.Clone(features)
+	offered["session"], offered["terminal"] = opts.NewSession != nil, opts.NewSession != nil
 	labels := map[string]string{}
-	maps.Copy(labels, globalLabels)
+	maps.Copy(labels, opts.Labels)
 	maps.Copy(labels, runner.Labels)
 	return info{
 		Name:         version.Name,
@@ -70,7 +70,7 @@ func newInfo(runner *common.RunnerConfig, globalLabels map[string]string) info {
 		Architecture: runtime.GOARCH,
 		Executor:     cmp.Or(runner.Executor, "kubernetes"),
 		Shell:        cmp.Or(runner.Shell, "bash"),
-		Features:     features,
+		Features:     offered,
 		Labels:       labels,
 	}
 }

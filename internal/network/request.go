@@ -42,8 +42,12 @@ func (e *UnusableJobError) Error() string { return fmt.Sprintf("job %d: %v", e.I
 // RequestJob asks for a job, once. GitLab may hold a request that has a lastUpdate until its queue changes.
 // Cancelling ctx ends the wait, but not the reading of an answer that has begun: that job is already ours.
 func (c *Client) RequestJob(ctx context.Context, lastUpdate string) (Offer, error) {
+	var session *spec.Session
+	if c.newSession != nil {
+		session = c.newSession()
+	}
 	r := runnerCall("request_job", http.MethodPost, "jobs/request",
-		runnerBody{Token: c.runner.Token, SystemID: c.systemID, LastUpdate: lastUpdate, Info: &c.info})
+		runnerBody{Token: c.runner.Token, SystemID: c.systemID, LastUpdate: lastUpdate, Info: &c.info, Session: session})
 
 	callCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), pollTimeout)
 	defer cancel()
@@ -56,7 +60,11 @@ func (c *Client) RequestJob(ctx context.Context, lastUpdate string) (Offer, erro
 	defer response.Body.Close()
 
 	if response.StatusCode == http.StatusCreated {
-		return c.readJob(response)
+		offer, err := c.readJob(response)
+		if offer.Job != nil {
+			offer.Job.Session = session
+		}
+		return offer, err
 	}
 	got, err := readAnswer(response, maxAnswer)
 	switch {

@@ -11,6 +11,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 )
 
 const jobHead = `{"id":812,"token":"` + jobToken + `"`
@@ -124,4 +126,24 @@ func FuzzDecodeJob(f *testing.F) {
 			assert.True(t, payload.ID != 0 && payload.Token != "")
 		}
 	})
+}
+
+func TestAJobGetsTheSessionOfItsRequest(t *testing.T) {
+	server, token := &gitlab{answers: []canned{{status: 204}, {status: 201, body: jobHead + "}"}}}, ""
+	client := clientOf(t, server, Options{NewSession: func() *spec.Session {
+		token += "x"
+		return &spec.Session{URL: "https://runner.example.com/session/1", Certificate: "PEM", Authorization: token}
+	}})
+	_, err := client.RequestJob(t.Context(), "")
+	require.NoError(t, err)
+	offer, err := client.RequestJob(t.Context(), "")
+	require.NoError(t, err)
+
+	assert.Equal(t, "xx", offer.Job.Session.Authorization)
+	for _, part := range []string{
+		`"session":{"url":"https://runner.example.com/session/1","certificate":"PEM","authorization":"xx"}`,
+		`"session":true`, `"terminal":true`, `"proxy":false`,
+	} {
+		assert.Contains(t, server.calls()[1].body, part)
+	}
 }

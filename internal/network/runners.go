@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/gitlabrunner/gitlab-runner/internal/spec"
+
 	"github.com/gitlabrunner/gitlab-runner/common"
 )
 
@@ -37,10 +39,11 @@ type Registration struct {
 
 type runnerBody struct {
 	*Registration
-	Token      string `json:"token"`
-	SystemID   string `json:"system_id,omitempty"`
-	LastUpdate string `json:"last_update,omitempty"`
-	Info       *info  `json:"info,omitempty"`
+	Token      string        `json:"token"`
+	SystemID   string        `json:"system_id,omitempty"`
+	LastUpdate string        `json:"last_update,omitempty"`
+	Info       *info         `json:"info,omitempty"`
+	Session    *spec.Session `json:"session,omitempty"`
 }
 
 func runnerCall(endpoint, method, path string, body runnerBody) call {

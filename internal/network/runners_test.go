@@ -74,7 +74,7 @@ func TestRunnerCallFaults(t *testing.T) {
 
 func TestFirstContactDescribesTheRunner(t *testing.T) {
 	client, server := serve(t, canned{status: 200, body: "200"})
-	client.info = newInfo(&common.RunnerConfig{Labels: map[string]string{"zone": "own"}}, map[string]string{"zone": "global", "team": "ci"})
+	client.info = newInfo(&common.RunnerConfig{Labels: map[string]string{"zone": "own"}}, Options{Labels: map[string]string{"zone": "global", "team": "ci"}})
 	_, err := client.Verify(t.Context())
 	require.NoError(t, err)
 

@@ -29,6 +29,16 @@ type Assignment struct {
 	Resolved Variables `json:"resolved,omitempty"`
 	// Settings is set once the job has been resolved against a config.
 	Settings *Settings `json:"settings,omitempty"`
+	// Session is what the request for the job announced, or nil. It is not saved: no other manager can serve it.
+	Session *Session `json:"-"`
+}
+
+// Session tells GitLab how to reach a job's web terminal.
+type Session struct {
+	URL string `json:"url"`
+	// Certificate is in PEM, and is the only one that GitLab trusts there.
+	Certificate   string `json:"certificate"`
+	Authorization string `json:"authorization"`
 }
 
 // Job is an assignment resolved against a runner's config.

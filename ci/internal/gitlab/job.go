@@ -42,6 +42,8 @@ type Status struct {
 	LateResults int
 	// DebugTrace says that a log patch was marked as debug output.
 	DebugTrace bool
+	// Session is what the manager that picked the job up announced.
+	Session Session
 	// SystemID is that of the manager that picked the job up.
 	SystemID             string
 	PickedAt, FinishedAt time.Time

@@ -36,10 +36,11 @@ type Info struct {
 }
 
 type runnerRequest struct {
-	Token      string `json:"token"`
-	SystemID   string `json:"system_id"`
-	LastUpdate string `json:"last_update"`
-	Info       Info   `json:"info"`
+	Token      string  `json:"token"`
+	SystemID   string  `json:"system_id"`
+	LastUpdate string  `json:"last_update"`
+	Info       Info    `json:"info"`
+	Session    Session `json:"session"`
 }
 
 // AddRunner creates a runner, as an administrator does before `register`.
@@ -216,6 +217,7 @@ func (s *Server) assign(runner *Runner, request runnerRequest, manager Info) *Jo
 			continue
 		}
 		job.status.State, job.status.PickedAt, job.status.SystemID = Running, time.Now(), request.SystemID
+		job.status.Session = request.Session
 		job.cancelsGracefully = manager.Features["cancel_gracefully"]
 		return job
 	}

@@ -10,7 +10,7 @@ kind: Secret
 metadata:
   {{- include "runner.metadata" (merge (dict "annotations" (merge (dict "helm.sh/hook-weight" "-1") $hook)) $object) | nindent 2 }}
 data:
-  config.toml: {{ tpl .Values.config . | b64enc }}
+  config.toml: {{ include "runner.config" . | b64enc }}
 ---
 apiVersion: batch/v1
 kind: Job

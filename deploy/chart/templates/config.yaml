@@ -4,4 +4,4 @@ kind: Secret
 metadata:
   {{- include "runner.metadata" (dict "root" $ "name" (print .Release.Name "-config")) | nindent 2 }}
 data:
-  config.toml: {{ tpl .Values.config . | b64enc }}
+  config.toml: {{ include "runner.config" . | b64enc }}

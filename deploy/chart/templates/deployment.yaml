@@ -11,7 +11,10 @@ spec:
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   template:
     metadata:
-      {{- include "runner.labelsAndAnnotations" (dict "root" $ "labels" .Values.podLabels "annotations" .Values.podAnnotations) | nindent 6 }}
+      {{- /* A manager reads [session_server] only as it starts, so a change must replace the pod. */}}
+      {{- $annotations := deepCopy (.Values.podAnnotations | default dict) }}
+      {{- with include "runner.sessionServer" . }}{{ $_ := set $annotations "checksum/session-server" (sha256sum .) }}{{ end }}
+      {{- include "runner.labelsAndAnnotations" (dict "root" $ "labels" .Values.podLabels "annotations" $annotations) | nindent 6 }}
     spec:
       serviceAccountName: {{ include "runner.serviceAccount" . | quote }}
       terminationGracePeriodSeconds: {{ .Values.terminationGracePeriodSeconds | int }}
@@ -25,6 +28,9 @@ spec:
             - ln -sf /config/config.toml "$CONFIG_FILE" && exec gitlab-runner run --listen-address :9252
           ports:
             - {name: metrics, containerPort: 9252}
+            {{- if include "runner.sessionServer" . }}
+            - {name: session, containerPort: 8093}
+            {{- end }}
           readinessProbe:
             httpGet: {path: /health/ready, port: metrics}
             periodSeconds: 3
