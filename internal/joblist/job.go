@@ -15,6 +15,7 @@ import (
 
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
 	"github.com/gitlabrunner/gitlab-runner/internal/job"
+	"github.com/gitlabrunner/gitlab-runner/internal/kube"
 	"github.com/gitlabrunner/gitlab-runner/internal/kube/store"
 )
 
@@ -25,8 +26,6 @@ const (
 	// phaseStray is that of a pod which claims a job whose record names another.
 	phaseStray = "stray"
 )
-
-const labelKept = "runner.gitlab.com/kept"
 
 // Job is one line of the list. Its JSON form is the output of `jobs --json`.
 type Job struct {
@@ -97,7 +96,7 @@ func fromPod(pod *corev1.Pod) (line Job, isJob bool) {
 	switch started, limit := pod.Status.StartTime, pod.Spec.ActiveDeadlineSeconds; {
 	case pod.DeletionTimestamp != nil:
 		line.Phase = phaseTerminating
-	case pod.Labels[labelKept] == "true" && pod.Status.Phase == corev1.PodRunning:
+	case pod.Labels[kube.LabelKept] == "true" && pod.Status.Phase == corev1.PodRunning:
 		line.Phase = phaseKept
 		if started != nil && limit != nil {
 			line.KeptUntil = started.UTC().Add(time.Duration(*limit) * time.Second)

@@ -15,6 +15,7 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
 	"github.com/gitlabrunner/gitlab-runner/internal/job"
 	"github.com/gitlabrunner/gitlab-runner/internal/jobpod"
+	"github.com/gitlabrunner/gitlab-runner/internal/kube"
 	"github.com/gitlabrunner/gitlab-runner/internal/kube/store"
 )
 
@@ -39,7 +40,7 @@ func testPod(name string, edits ...func(*corev1.Pod)) *corev1.Pod {
 func terminating(pod *corev1.Pod) { pod.DeletionTimestamp = new(metav1.NewTime(noon)) }
 
 func kept(pod *corev1.Pod) {
-	pod.Labels[labelKept], pod.Status.StartTime, pod.Spec.ActiveDeadlineSeconds = "true", new(metav1.NewTime(noon)), new(int64(600))
+	pod.Labels[kube.LabelKept], pod.Status.StartTime, pod.Spec.ActiveDeadlineSeconds = "true", new(metav1.NewTime(noon)), new(int64(600))
 }
 
 func testRecord(phase job.Phase, pod string) []store.Summary {
