@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/autoscaler"
 )
 
@@ -89,6 +90,23 @@ func TestTheVerdictOnAnObject(t *testing.T) {
 			check := recordKind.verdict(tc.err)
 			assert.Equal(t, tc.want, check.Status)
 			assert.Contains(t, check.Message, tc.says)
+		})
+	}
+}
+
+func TestTheDemandingJobHasASecretAndAServiceUnderAnyConfig(t *testing.T) {
+	for name, k := range map[string]common.KubernetesConfig{
+		"the defaults":                     {},
+		"the service account's logins":     {UseServiceAccountImagePullSecrets: true},
+		"few services are allowed":         {AllowedServices: []string{"postgres:*"}},
+		"each job has a namespace instead": {NamespacePerJob: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			_, plan, err := planDemandingJob(&common.RunnerConfig{Kubernetes: k})
+			require.NoError(t, err)
+			require.NotNil(t, plan.Secret)
+			require.Len(t, plan.Services, 1)
+			assert.Equal(t, k.GetNamespace(), plan.Secret.Namespace)
 		})
 	}
 }
