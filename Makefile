@@ -70,10 +70,18 @@ e2e: check-cc ## Run the end-to-end tests; RUN=regexp picks some, RACE=0 leaves 
 	@$(UNDER_TEST) E2E_RACE=$(RACE) go test -count=1 -v -timeout 60m -parallel 8 -run '$(RUN)' ./ci/e2e
 
 .PHONY: lint
-lint: ## Run golangci-lint, go vet and shellcheck
+lint: ## Run golangci-lint, go vet, shellcheck and actionlint
 	$(call tool,golangci-lint) run ./...
 	go vet -tags karpenter ./...
 	$(call tool,shellcheck) $(SCRIPTS)
+	$(call tool,actionlint) -shellcheck "$(call tool,shellcheck)" .github/workflows/*.yml
+
+# Set here, so that a variable of this common name in the environment is not taken for a commit.
+RELEASE =
+
+.PHONY: compat
+compat: ## Check that the Go API of the last release, or of RELEASE=tag, still works
+	@apidiff=$(call tool,apidiff) && ci/compat.sh "$$apidiff" '$(RELEASE)'
 
 .PHONY: fmt
 fmt: ## Format the code
@@ -100,8 +108,9 @@ clean: ## Remove what was built here
 ##@ Ship
 
 ARCHES ?= amd64 arm64
-# Set here, so that a variable of this common name in the environment pushes nothing.
+# Set here, so that variables of these common names in the environment push nothing.
 IMAGE =
+CHART_REGISTRY =
 BINARIES = $(ARCHES:%=out/gitlab-runner-linux-%)
 
 .PHONY: dist
@@ -117,6 +126,15 @@ dist: $(BINARIES) ## Write static binaries, .deb packages and checksums to dist/
 image: $(BINARIES) ## Build the OCI image in dist/image; IMAGE=registry/name:tag pushes it too
 	rm -rf dist/image
 	go run ./ci/cmd/image -version '$(VERSION)' -revision '$(REVISION)' -sources '$(APT_SOURCES)' -push '$(IMAGE)' $(BINARIES)
+
+# Helm takes only semantic versions, so a build that no version tag describes keeps the one in Chart.yaml.
+CHART_VERSION = $(shell echo '$(VERSION)' | sed -En 's/^v?([0-9]+\.[0-9]+\.[0-9]+)/\1/p')
+
+.PHONY: chart
+chart: ## Package the Helm chart in dist/chart; CHART_REGISTRY=oci://registry/path pushes it too
+	rm -rf dist/chart
+	$(call tool,helm) package deploy/chart --destination dist/chart --version '$(CHART_VERSION)' --app-version '$(VERSION)'
+	$(if $(CHART_REGISTRY),$(call tool,helm) push dist/chart/*.tgz '$(CHART_REGISTRY)')
 
 .PHONY: $(BINARIES)
 $(BINARIES): out/gitlab-runner-linux-%:

@@ -49,6 +49,11 @@ var (
 		Name: "golangci-lint", Pinned: true,
 		Conda: "golangci-lint=2.12.2", Go: "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2",
 	}
+	Actionlint = Program{
+		Name: "actionlint", Pinned: true,
+		Conda: "actionlint=1.7.12", Go: "github.com/rhysd/actionlint/cmd/actionlint@v1.7.12",
+	}
+	APIDiff = Program{Name: "apidiff", Pinned: true, Go: "golang.org/x/exp/cmd/apidiff@v0.0.0-20261121134650-e1094eeca1b5"}
 )
 
 func kubernetes(name string) Program {
