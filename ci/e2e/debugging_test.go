@@ -84,7 +84,10 @@ func TestJobsListsWhatRunsAndWhatWaits(t *testing.T) {
 func TestShellEntersAJob(t *testing.T) {
 	t.Parallel()
 	w := harness.New(t)
-	runner := w.Start(harness.Config{Runner: `pre_build_script = "echo hook >>ran"`})
+	runner := w.Start(harness.Config{Runner: `pre_build_script = "echo hook >>ran"`, Kubernetes: `keep_failed_pods_for = "1h"`})
+	failed := w.Submit(gitlab.JobSpec{
+		Image: harness.NonRootImage, Script: []string{"false"}, Variables: jobToDebug().Variables, Vars: map[string]string{"KUBERNETES_KEEP_FAILED_POD": "true"},
+	})
 	job := w.Submit(jobToDebug(`test "$(cat ran | tr -d '\n')" = hookstep`))
 	w.Reach(job, "middle")
 
@@ -117,5 +120,12 @@ func TestShellEntersAJob(t *testing.T) {
 
 	job.Release("middle")
 	w.Finish(job, gitlab.Success)
-	w.AwaitNoLeftovers()
+
+	w.Finish(failed, gitlab.Failed)
+	w.Until("only the kept pod is listed", func() bool {
+		jobs := listJobs(t, w, runner)
+		return len(jobs) == 1 && jobs[0].Phase == "kept"
+	})
+	output, _ = runner.CLIWithInput(`cat ran "$KEY"`, "shell", idOf(failed))
+	assert.Equal(t, "hook\nkey-content", output)
 }

@@ -147,12 +147,16 @@ func TestNamespacePerJob(t *testing.T) {
 	w.GrantEverywhere(harness.StockRole.With("namespaces", "create", "delete"))
 	// With the usual token, a runner that sees every namespace would take over the jobs of other tests.
 	token := w.GitLab.AddRunner("glrt-" + rand.Text()).Token()
-	w.Start(harness.Config{Runner: fmt.Sprintf("token = %q", token), Kubernetes: "namespace_per_job = true\npod_labels = {team = 'jobs'}"})
+	runner := w.Start(harness.Config{Runner: fmt.Sprintf("token = %q", token), Kubernetes: "namespace_per_job = true\npod_labels = {team = 'jobs'}"})
 
 	job := managerHeldJob(w, "echo in=$(cat /var/run/secrets/kubernetes.io/serviceaccount/namespace)")
 	w.Reach(job, "on")
 	namespace := fmt.Sprintf("ci-job-%d", job.ID)
 	assert.Equal(t, "jobs", w.Kubectl("get", "namespace", namespace, "-o", "jsonpath={.metadata.labels.team}"))
+	listed, _ := runner.CLI("jobs")
+	assert.Regexp(t, `^JOB.*\n`+idOf(job)+` +\S+ +running .* node\d\n$`, listed)
+	output, _ := runner.CLI("shell", idOf(job), "--", "cat", "/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+	assert.Equal(t, namespace, output)
 	job.Release("on")
 	w.Finish(job, gitlab.Success)
 
