@@ -53,8 +53,10 @@ type attempts struct {
 	// failure is why the node lacks the image. It is empty once a pull has worked.
 	failure string
 	// next is when the image is due again.
-	next  time.Time
-	waits *backoff.Backoff
+	next time.Time
+	// wasSlow is set once a pull has worked, but taken slowAfter or longer. A quick refresh does not clear it.
+	wasSlow bool
+	waits   *backoff.Backoff
 }
 
 // result is the end of one pull.
@@ -99,7 +101,7 @@ func (n *node) slowAt(image string, now time.Time) bool {
 func (n *node) record(r result, now time.Time) {
 	a, tried := n.images[r.image]
 	if r.failure == "" || tried && a.failure == "" {
-		n.images[r.image] = &attempts{next: now.Add(refreshInterval)}
+		n.images[r.image] = &attempts{next: now.Add(refreshInterval), wasSlow: r.took >= slowAfter || tried && a.wasSlow}
 		return
 	}
 	if !tried {

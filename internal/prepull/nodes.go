@@ -69,6 +69,8 @@ func (ns nodes) keepOnly(wanted []string) {
 // coverage counts the pool's nodes by what has come of one image there.
 type coverage struct {
 	pulled, waiting, slow, failed int
+	// wasSlow is set if a node has the image, but was slow to pull it.
+	wasSlow bool
 	// failure is that of a node where the pull has failed, or else of one where it is slow.
 	failure Failure
 }
@@ -77,7 +79,9 @@ func (c coverage) troubled() bool { return c.failed+c.slow > 0 }
 
 func (ns nodes) coverage(image string, now time.Time) (c coverage) {
 	for name, n := range ns {
-		switch a := n.images[image]; {
+		a := n.images[image]
+		c.wasSlow = c.wasSlow || a != nil && a.wasSlow
+		switch {
 		case a != nil && a.failure != "":
 			// The failure counts while the node is remembered, so that it does not end each time a job takes the pause pod.
 			c.failed++

@@ -92,9 +92,9 @@ func (p *Plan) image(name string) image {
 	return image{name: name, policy: p.firstPolicy, refreshed: true}
 }
 
-// wanted returns the images for the pool's nodes, the most urgent first. One that fails or is slow on any node
-// comes last, so that it does not hold up the others on the next node. A recent image that fails keeps its
-// back-off, but leaves its place to the next in ranking.
+// wanted returns the images for the pool's nodes, the most urgent first. One that fails, or is or was slow, on
+// any node comes last, so that it does not hold up the others on the next node. A recent image that fails keeps
+// its back-off, but leaves its place to the next in ranking.
 func (p *Plan) wanted(ranking []string, coverageOf func(image string) coverage) []image {
 	names, working := slices.Clone(p.Images), 0
 	for _, name := range ranking {
@@ -111,7 +111,7 @@ func (p *Plan) wanted(ranking []string, coverageOf func(image string) coverage) 
 	}
 	var first, last []image
 	for _, name := range names {
-		if coverageOf(name).troubled() {
+		if c := coverageOf(name); c.troubled() || c.wasSlow {
 			last = append(last, p.image(name))
 		} else {
 			first = append(first, p.image(name))

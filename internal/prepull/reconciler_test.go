@@ -147,3 +147,17 @@ func TestASlowImageIsNamedInTheLogInTheMetricAndForDoctor(t *testing.T) {
 	assert.InDelta(t, 1, f.nodesIn("large", "pulled"), 0)
 	assert.Empty(t, f.failures())
 }
+
+func TestAnImageThatWasSlowComesLastOnTheNextNode(t *testing.T) {
+	for name, wait := range map[string]time.Duration{"just after its pull": time.Minute, "after a quick refresh": refreshInterval + time.Minute} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t)
+			f.run(2*slowAfter, "large")
+			f.run(wait, "")
+			f.pods.made = nil
+			f.addPausePod("n2")
+			f.run(time.Minute, "")
+			assert.Equal(t, []string{"n2 helper", "n2 small", "n2 large"}, f.pods.made)
+		})
+	}
+}
