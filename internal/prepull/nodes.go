@@ -25,9 +25,19 @@ func (ns nodes) use(name string, now time.Time) *node {
 	return ns[name]
 }
 
+// forgetUnused keeps a node that still has the same pause pod, however long ago the last pass was.
+func (ns nodes) forgetUnused(runnerPods []runnerPod, now time.Time) {
+	for _, pod := range runnerPods {
+		if n := ns[pod.node]; n != nil && n.pausePod != nil && n.pausePod.uid == pod.uid {
+			n.lastUsed = now
+		}
+	}
+	maps.DeleteFunc(ns, func(_ string, n *node) bool { return now.Sub(n.lastUsed) >= forgetAfter })
+}
+
 // observe takes in the namespace's pods, and returns the results of the pulls that have ended, by node.
 func (ns nodes) observe(poolID string, inPool func(labels.Set) bool, runnerPods []runnerPod, pullPods []pullPod, now time.Time) map[string]result {
-	maps.DeleteFunc(ns, func(_ string, n *node) bool { return now.Sub(n.lastUsed) >= forgetAfter })
+	ns.forgetUnused(runnerPods, now)
 	for _, n := range ns {
 		n.pausePod, n.jobStarting = nil, false
 	}

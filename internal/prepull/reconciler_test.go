@@ -161,3 +161,23 @@ func TestAnImageThatWasSlowComesLastOnTheNextNode(t *testing.T) {
 		})
 	}
 }
+
+func TestAGapBetweenPasses(t *testing.T) {
+	for name, c := range map[string]struct {
+		pausePod types.UID
+		pulls    int
+	}{
+		"a node with the same pause pod still has its images": {"pause-n1", 0},
+		"one with another may be a new node":                  {"another", 3},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t)
+			f.run(time.Minute, "")
+			f.pods.made = nil
+			f.clock.Step(forgetAfter)
+			f.pausePods[0].uid = c.pausePod
+			f.run(time.Minute, "")
+			assert.Len(t, f.pods.made, c.pulls)
+		})
+	}
+}
