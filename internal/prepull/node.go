@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/gitlabrunner/gitlab-runner/internal/backoff"
 )
 
@@ -33,6 +35,8 @@ type node struct {
 	pull *sighting
 	// nextPull holds back the next pull pod until the last one has had time to show up.
 	nextPull time.Time
+	// unseen is the pull pod that has been created and has yet to show up, or empty.
+	unseen types.UID
 	// images has an entry for each wanted image that the node has tried.
 	images map[string]*attempts
 }
@@ -85,7 +89,7 @@ func (n *node) observe(pod *pullPod, poolID string, now time.Time) *result {
 			return nil
 		}
 	}
-	n.pull, n.nextPull = &seen, time.Time{}
+	n.pull, n.nextPull, n.unseen = &seen, time.Time{}, ""
 	if !seen.ours || seen.stage == pulling || seen.stage == terminating {
 		return nil
 	}

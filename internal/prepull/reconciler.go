@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/utils/clock"
 
@@ -107,11 +108,15 @@ func (r *reconciler) step(ctx context.Context, plan *Plan, node string, a action
 	switch n := r.nodes[node]; a.verb {
 	case wait:
 	case abandon, remove:
-		r.delete(ctx, n, a.verb)
+		r.delete(ctx, node, n.pull.uid, a.verb)
+		n.pull.nextDelete = r.clock.Now().Add(callGap)
 	case pull:
 		pod := plan.pod(node, a.image, a.policy)
 		pod.OwnerReferences = ownedBy(n.pausePod.name, n.pausePod.uid)
-		_, err := create(ctx, r.pods, pod, metav1.CreateOptions{})
+		made, err := create(ctx, r.pods, pod, metav1.CreateOptions{})
+		if err == nil {
+			n.unseen = made.UID
+		}
 		r.created(node, a.image, err)
 	}
 }
@@ -137,16 +142,15 @@ func (r *reconciler) created(node, image string, err error) {
 	}
 }
 
-func (r *reconciler) delete(ctx context.Context, n *node, how verb) {
+func (r *reconciler) delete(ctx context.Context, node string, uid types.UID, how verb) {
 	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 	defer cancel()
 	// The node's next pull pod has the same name.
-	options := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &n.pull.uid}}
+	options := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &uid}}
 	if how == remove {
 		options.GracePeriodSeconds = new(int64(0))
 	}
-	err := r.pods.Delete(ctx, n.pull.name, options) // RBAC: delete pods
-	n.pull.nextDelete = r.clock.Now().Add(callGap)
+	err := r.pods.Delete(ctx, podName(node), options) // RBAC: delete pods
 	if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
 		r.refusalLog.Do(func() { r.log.WithError(err).Warn("Cannot delete a pod that has pulled an image; trying again") })
 	}
@@ -154,9 +158,12 @@ func (r *reconciler) delete(ctx context.Context, n *node, how verb) {
 
 // abandonAll deletes this pool's pull pods, when no further pass will.
 func (r *reconciler) abandonAll(ctx context.Context) {
-	for _, n := range r.nodes {
-		if n.pull != nil && n.pull.ours && n.pull.stage != terminating {
-			r.delete(ctx, n, abandon)
+	for name, n := range r.nodes {
+		switch {
+		case n.unseen != "":
+			r.delete(ctx, name, n.unseen, abandon)
+		case n.pull != nil && n.pull.ours && n.pull.stage != terminating:
+			r.delete(ctx, name, n.pull.uid, abandon)
 		}
 	}
 }

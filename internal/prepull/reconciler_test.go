@@ -181,3 +181,17 @@ func TestAGapBetweenPasses(t *testing.T) {
 		})
 	}
 }
+
+func TestStoppingLeavesNoPullPod(t *testing.T) {
+	for name, passes := range map[string]int{"one that has just been made": 1, "one that the watch has shown": 2} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t)
+			for range passes {
+				f.pass()
+			}
+			require.Len(t, f.pods.live, 1)
+			f.reconciler.abandonAll(t.Context())
+			assert.Empty(t, f.pods.live)
+		})
+	}
+}
