@@ -34,6 +34,10 @@ type cell struct {
 	text string
 }
 
+func (c cell) fault(column string, cause error) error {
+	return fmt.Errorf("line %d: %s %.60q %w", c.line, column, c.text, cause)
+}
+
 // findHeader looks for a line that names both columns. The separator is the one that makes it do so.
 func findHeader(head []byte) (h header, found bool) {
 	separators := ",;\t|"
@@ -158,7 +162,7 @@ func parseColumn[T comparable](name string, cells []cell, notations []func(strin
 		}
 	}
 	if len(fits) == 0 {
-		return nil, fmt.Errorf("line %d: %s %.60q %w", cells[furthest].line, name, cells[furthest].text, fault)
+		return nil, cells[furthest].fault(name, fault)
 	}
 	for i, value := range fits[0] {
 		if slices.ContainsFunc(fits[1:], func(other []T) bool { return other[i] != value }) {

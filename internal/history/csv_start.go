@@ -45,6 +45,9 @@ var (
 type start struct {
 	time                    time.Time
 	lacksZone, lacksSeconds bool
+	// inClockChange is set if the clock skips this time, or shows it twice. That is no fault of the notation, so
+	// it must not make another order of day, month and year the only one that fits.
+	inClockChange bool
 }
 
 // parseStarts reads the column start, and says what it had to assume.
@@ -60,7 +63,10 @@ func parseStarts(cells []cell, opts FileOptions) (times []time.Time, notes []str
 	if err != nil {
 		return nil, nil, err
 	}
-	for _, start := range starts {
+	for i, start := range starts {
+		if start.inClockChange {
+			return nil, nil, cells[i].fault(startColumn, errClockChange)
+		}
 		times = append(times, start.time)
 	}
 	if slices.ContainsFunc(starts, func(s start) bool { return s.lacksZone }) {
@@ -100,11 +106,10 @@ func parseStart(text string, dateLayouts []string, zone *time.Location) (start, 
 		zone = time.FixedZone(offset.Zone())
 	}
 	t = time.Date(date.Year(), date.Month(), date.Day(), clock.Hour(), clock.Minute(), clock.Second(), clock.Nanosecond(), zone)
-	// The clock skips this hour, or shows it twice.
-	if t.Hour() != clock.Hour() || t.Add(time.Hour).Hour() == t.Hour() || t.Add(-time.Hour).Hour() == t.Hour() {
-		return start{}, errClockChange
-	}
-	return start{time: t.UTC(), lacksZone: !hasOffset, lacksSeconds: strings.Count(match[2], ":") == 1}, nil
+	return start{
+		time: t.UTC(), lacksZone: !hasOffset, lacksSeconds: strings.Count(match[2], ":") == 1,
+		inClockChange: t.Hour() != clock.Hour() || t.Add(time.Hour).Hour() == t.Hour() || t.Add(-time.Hour).Hour() == t.Hour(),
+	}, nil
 }
 
 func parseAny(layouts []string, text string) (parsed time.Time, ok bool) {
