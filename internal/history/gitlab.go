@@ -2,6 +2,7 @@ package history
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -110,10 +111,14 @@ func (s sizeLimit) RoundTrip(request *http.Request) (*http.Response, error) {
 // explain says what to do about a refusal. It leaves the answer's body out, which may be a proxy's whole page.
 func explain(err error) error {
 	_, tooLarge := errors.AsType[*http.MaxBytesError](err)
+	_, notJSON := errors.AsType[*json.SyntaxError](err)
+	_, otherJSON := errors.AsType[*json.UnmarshalTypeError](err)
 	refusal, refused := errors.AsType[*gitlab.ErrorResponse](err)
 	switch {
 	case tooLarge:
 		return fmt.Errorf("the answer is over the limit of %d MiB", maxPageSize>>20)
+	case notJSON, otherJSON:
+		return fmt.Errorf("the answer is not a list of jobs; check that the address is GitLab's, with no sign-in page before it: %w", err)
 	case errors.Is(err, gitlab.ErrNotFound):
 		return errors.New("GitLab knows no such runner (404); check the address and the runner's ID")
 	case !refused:

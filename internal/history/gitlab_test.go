@@ -123,6 +123,7 @@ func TestGitLabsRefusalsAreExplained(t *testing.T) {
 	for want, refusals := range map[string][]int{
 		"must be an access token":      {401},
 		"needs the scope read_api":     {403},
+		"not a list of jobs":           {200},
 		"connection reset":             {0},
 		"answered 400 Bad Request":     {503, 0, 400},
 		"knows no such runner":         {404},
