@@ -75,6 +75,9 @@ func (f *replayFlags) check() error {
 	for _, flag := range []string{"runner-id", "days"} {
 		require(isAddress(f.source), flag, "applies only when --replay is GitLab's address")
 	}
+	for _, flag := range []string{"csv-dates", "csv-decimal"} {
+		require(!isAddress(f.source), flag, "applies only when --replay is a CSV file")
+	}
 	return errors.Join(faults...)
 }
 
@@ -85,7 +88,7 @@ func (f *replayFlags) options(runner *common.RunnerConfig) (replay.Options, erro
 		options.Present, options.MaxPausePods = pool.Policy, pool.MaxPausePods
 	}
 	for _, policy := range options.Present {
-		if policy.Timezone != "" {
+		if policy.Timezone != "" && policy.Timezone != "Local" {
 			zone = policy.Timezone
 		}
 	}
@@ -94,7 +97,8 @@ func (f *replayFlags) options(runner *common.RunnerConfig) (replay.Options, erro
 	}
 	var err error
 	options.Zone, err = time.LoadLocation(zone)
-	if err != nil {
+	// In TOML to paste, "Local" would name the manager's zone and not this machine's.
+	if err != nil || zone == "Local" {
 		return options, fmt.Errorf(`--timezone: %q is not a time zone; try a name such as "UTC" or "Europe/Berlin"`, zone)
 	}
 	return options, nil

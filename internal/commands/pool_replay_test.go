@@ -95,6 +95,8 @@ func TestReplaySaysWhatIsWrong(t *testing.T) {
 		"a share that is no number": {"--replay - --warm NaN", 1, "--warm must be a percentage"},
 		"no boot time":              {"--replay - --node-boot 0s", 1, "--node-boot must be from"},
 		"an unknown zone":           {"--replay - --timezone Mars", 1, `"Mars" is not a time zone`},
+		"this machine's zone":       {"--replay - --timezone Local", 1, `"Local" is not a time zone`},
+		"a flag for a file":         {"--replay http://127.0.0.1:1 --csv-dates dmy", 1, "--csv-dates applies only"},
 		"a size in words":           {"--replay - --job-cpu two", 1, `--job-cpu: "two"`},
 		"a flag without a replay":   {"--warm 90", 1, "--warm needs --replay"},
 		"a flag for another source": {"--replay - --days 7", 1, "--days applies only"},

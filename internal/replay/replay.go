@@ -69,6 +69,10 @@ func (r *Replay) Caveats() []string {
 	if slices.ContainsFunc(r.options.Present, func(p policy) bool { return p.PreemptiveMode }) {
 		caveats = append(caveats, "With preemptive_mode, jobs wait in GitLab's queue, which the history does not show. Real bursts may have been wider.")
 	}
+	if slices.ContainsFunc(r.options.Present, func(p policy) bool { return len(p.Periods) > 0 && p.Timezone == "" }) {
+		zone, _ := r.last.Local().Zone()
+		caveats = append(caveats, fmt.Sprintf("The present policy has periods with no timezone, which are read in this machine's (%s). Set TZ if the manager's differs.", zone))
+	}
 	return caveats
 }
 

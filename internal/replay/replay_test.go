@@ -178,6 +178,23 @@ func TestTheChoiceIsCheapestAndIgnoresTheLaterJobs(t *testing.T) {
 	assert.Less(t, again.Later.WarmPercent(), found.Later.WarmPercent())
 }
 
+func TestAScheduleWithoutATimeZoneHasACaveat(t *testing.T) {
+	for name, tc := range map[string]struct {
+		policy  policy
+		caveats int
+	}{
+		"periods alone":      {policy{Periods: []string{"* 8-17 * * *"}}, 1},
+		"periods and a zone": {policy{Periods: []string{"* 8-17 * * *"}, Timezone: "UTC"}, 0},
+		"no periods":         {policy{IdleCount: 1}, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			options := usual
+			options.Present = []policy{tc.policy}
+			assert.Len(t, New(pipelines(1, 300, 6, 4*week), options).Caveats(), tc.caveats)
+		})
+	}
+}
+
 func TestBusiestHoursMayPassMidnight(t *testing.T) {
 	busy := busiestHours([]history.Job{job(12*60, 1), job(23*60, 1), job(23*60, 1), job(25*60, 1), job(25*60, 1)}, time.UTC, everyDay, 0.8)
 	assert.Equal(t, "* 23-1 * * *", busy.period())
