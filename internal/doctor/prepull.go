@@ -35,7 +35,7 @@ func checkPrepull(ctx context.Context, client *cluster.Client, runner *common.Ru
 	}
 	for _, f := range failures {
 		checks = append(checks, warning(name, fmt.Sprintf("node %s has not pulled %s: %s", f.Node, f.Image, f.Cause),
-			"check the image's name and its registry; a private one needs a Secret in image_pull_secrets"))
+			"check the image's name, its size and its registry; a private one needs a Secret in image_pull_secrets"))
 	}
 	return checks
 }
