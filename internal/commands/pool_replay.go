@@ -105,15 +105,11 @@ func (a *app) readHistory(cmd *cobra.Command, flags *replayFlags, runner *common
 		return source.Read(cmd.Context(), time.Now().AddDate(0, 0, -flags.days))
 	}
 
-	input, name := cmd.InOrStdin(), "standard input"
-	if flags.source != "-" {
-		file, err := os.Open(flags.source)
-		if err != nil {
-			return history.History{}, fmt.Errorf("--replay: %w", err)
-		}
-		defer file.Close()
-		input, name = file, flags.source
+	input, name, err := openInput(flags.source, cmd.InOrStdin())
+	if err != nil {
+		return history.History{}, fmt.Errorf("--replay: %w", err)
 	}
+	defer input.Close()
 	past, err := history.Read(input, history.FileOptions{
 		Zone: zone, DateOrder: flags.dateOrder, DecimalMark: flags.decimalMark,
 		Runner: history.Runner{Name: runner.Name, ShortToken: runner.ShortToken()},

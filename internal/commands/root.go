@@ -39,6 +39,7 @@ func operatorCommands(app *app) []*cobra.Command {
 		newDoctorCommand(app),
 		newRenderCommand(app),
 		newPoolCommand(app),
+		newReportCommand(app),
 		newJobsCommand(app),
 		newShellCommand(app),
 	}

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/text/runes"
 	"golang.org/x/text/transform"
 
+	"github.com/gitlabrunner/gitlab-runner/internal/jsonlog"
 	"github.com/gitlabrunner/gitlab-runner/internal/textfile"
 )
 
@@ -25,8 +26,8 @@ const (
 	day         = 24 * time.Hour
 	maxDuration = 31 * day
 	maxSpan     = 3 * 366 * day
-	// maxLine is the longest line that is read. A log's longer lines are passed over.
-	maxLine = 1 << 20
+	// maxLine is the longest line that is read.
+	maxLine = jsonlog.MaxLine
 )
 
 var errTooManyJobs = fmt.Errorf("there are more than %d jobs, which is the limit; use a shorter history", MaxJobs)

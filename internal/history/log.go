@@ -1,25 +1,19 @@
 package history
 
 import (
-	"bufio"
-	"bytes"
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"slices"
-	"strings"
 	"time"
+
+	"github.com/gitlabrunner/gitlab-runner/internal/jsonlog"
 )
 
-// The manager's messages on a job. Upstream's runner logs the same ones.
-const (
-	receivedMessage  = "Checking for jobs... received"
-	succeededMessage = "Job succeeded"
-	failedPrefix     = "Job failed"
-)
+// receivedMessage is what the manager logs when it picks a job up. So does upstream's runner.
+const receivedMessage = "Checking for jobs... received"
 
 var errUnknownFormat = fmt.Errorf(`found neither a CSV header with the columns %s and %s in the first %d lines, `+
 	`nor a line of a JSON log, which the manager writes with log_format = "json"`, startColumn, durationColumn, maxHeaderLine)
@@ -64,36 +58,23 @@ type logScan struct {
 	jsonLines, damaged int
 }
 
-func readLog(text *bufio.Reader, runner Runner) (History, error) {
+func readLog(text io.Reader, runner Runner) (History, error) {
 	scan := logScan{jobs: map[logKey]loggedJob{}}
-	for {
-		line, err := text.ReadSlice('\n')
-		scan.add(line)
-		for errors.Is(err, bufio.ErrBufferFull) {
-			_, err = text.ReadSlice('\n')
-		}
-		switch {
-		case len(scan.jobs) > MaxJobs:
-			return History{}, errTooManyJobs
-		case errors.Is(err, io.EOF):
-			return scan.history(runner)
-		case err != nil:
+	for entry, err := range jsonlog.Entries(text) {
+		if err != nil {
 			return History{}, err
 		}
+		scan.add(entry)
+		if len(scan.jobs) > MaxJobs {
+			return History{}, errTooManyJobs
+		}
 	}
+	return scan.history(runner)
 }
 
 func (s *logScan) add(text []byte) {
-	// kubectl can put a time and the pod's name before each line.
-	start := bytes.Index(text, []byte(`{"`))
-	if start < 0 {
-		return
-	}
-	text = text[start:]
 	s.jsonLines++
-	// Most lines are about something else, and are not worth decoding.
-	has := func(message string) bool { return bytes.Contains(text, []byte(`"`+message)) }
-	if !has(receivedMessage) && !has(succeededMessage) && !has(failedPrefix) {
+	if !jsonlog.MayHave(text, receivedMessage) && !jsonlog.MayEndJob(text) {
 		return
 	}
 	var line logLine
@@ -108,7 +89,7 @@ func (s *logScan) add(text []byte) {
 	switch {
 	case line.Message == receivedMessage:
 		job.received = line.Time
-	case line.Duration != nil && (line.Message == succeededMessage || strings.HasPrefix(line.Message, failedPrefix)):
+	case line.Duration != nil && jsonlog.EndsJob(line.Message):
 		duration, ok := durationOf(*line.Duration)
 		if !ok {
 			s.damaged++

@@ -19,21 +19,21 @@ func logged(runner string, job, second int, message, more string) string {
 
 func TestLog(t *testing.T) {
 	const minute = `,"duration_s":60`
-	received, ended := logged("a/1", 1, 0, receivedMessage, ""), logged("a/1", 1, 60, succeededMessage, minute)
-	other := logged("b/2", 2, 500, succeededMessage, minute)
+	received, ended := logged("a/1", 1, 0, receivedMessage, ""), logged("a/1", 1, 60, "Job succeeded", minute)
+	other := logged("b/2", 2, 500, "Job succeeded", minute)
 	for name, tc := range map[string]struct {
 		text, runner, note string
 		duration           time.Duration
 	}{
 		"a job":                          {text: received + ended},
 		"a failed job":                   {text: received + logged("a/1", 1, 60, "Job failed (system failure): no pod", minute)},
-		"its real wait is taken off":     {text: received + logged("a/1", 1, 60, succeededMessage, minute+`,"waiting_s":20`), duration: 40 * time.Second},
+		"its real wait is taken off":     {text: received + logged("a/1", 1, 60, "Job succeeded", minute+`,"waiting_s":20`), duration: 40 * time.Second},
 		"the log begins after its start": {text: ended},
 		"logs that overlap":              {text: received + ended + received + ended},
 		"kubectl's prefixes":             {text: "Starting\n[pod/x] " + received + "[pod/x] " + ended},
 		"a very long line":               {text: received + strings.Repeat("x", 3*maxLine) + "\n" + ended},
-		"a takeover under another name":  {text: received + logged("b/1", 1, 60, succeededMessage, minute)},
-		"a token that rotates":           {text: received + logged("a/2", 1, 60, succeededMessage, minute)},
+		"a takeover under another name":  {text: received + logged("b/1", 1, 60, "Job succeeded", minute)},
+		"a token that rotates":           {text: received + logged("a/2", 1, 60, "Job succeeded", minute)},
 		"the runner that is replaced":    {text: received + ended, runner: "new"},
 		"one of two runners":             {text: ended + other, runner: "a", note: "other runners are left out: 1"},
 		"chosen by its short token":      {text: ended + other, runner: "1", note: "other runners are left out: 1"},

@@ -17,6 +17,7 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/internal/jobpod"
 	"github.com/gitlabrunner/gitlab-runner/internal/kube"
 	"github.com/gitlabrunner/gitlab-runner/internal/kube/store"
+	"github.com/gitlabrunner/gitlab-runner/internal/printable"
 )
 
 var noon = time.Date(2026, 3, 2, 12, 0, 0, 0, time.UTC)
@@ -121,5 +122,5 @@ func TestTextStaysText(t *testing.T) {
 		require.NoError(t, json.Unmarshal([]byte(array.String()), &back))
 		assert.Equal(t, jobs, back)
 	}
-	assert.Equal(t, "größe/日本", cell("größe/日本"))
+	assert.Equal(t, "größe/日本", printable.Cell("größe/日本"))
 }

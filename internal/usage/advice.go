@@ -13,8 +13,8 @@ const (
 	mebibyte = 1 << 20
 	// A request is far from the use only if they differ by at least this much.
 	memoryGap, cpuGap = 256 * mebibyte, 500
-	// minBusy is how long a container must have worked for its mean CPU to say anything.
-	minBusy = 10 * time.Second
+	// MinBusy is how long a container must have worked for its mean CPU to say anything.
+	MinBusy = 10 * time.Second
 )
 
 // MemoryRequestFor returns the request for a peak: a quarter more, in steps of 64 MiB.
@@ -45,7 +45,7 @@ func Advise(prefix string, c Container, ending Ending) []Change {
 	var changes []Change
 	add := func(key, value, why string) { changes = append(changes, Change{prefix + key, value, why}) }
 
-	memory := atMost(MemoryRequestFor(used.MemoryPeak), size.MemoryLimit)
+	memory := AtMost(MemoryRequestFor(used.MemoryPeak), size.MemoryLimit)
 	switch {
 	case ending == OutOfMemory && size.MemoryLimit > 0:
 		add("memory_limit", Memory(2*size.MemoryLimit), "it ran out of memory at its limit")
@@ -57,10 +57,10 @@ func Advise(prefix string, c Container, ending Ending) []Change {
 		}
 	}
 
-	if used.Busy < minBusy || used.CPU == 0 {
+	if used.Busy < MinBusy || used.CPU == 0 {
 		return changes
 	}
-	cpu := atMost(CPURequestFor(used.CPUMean()), size.CPULimit)
+	cpu := AtMost(CPURequestFor(used.CPUMean()), size.CPULimit)
 	if used.Throttled != nil && *used.Throttled > used.Busy/4 {
 		add("cpu_limit", CPU(2*size.CPULimit), "its limit slowed it down")
 	} else if why := mismatch(size.CPURequest, used.CPUMean(), cpu, cpuGap, ending); why != "" {
@@ -69,7 +69,8 @@ func Advise(prefix string, c Container, ending Ending) []Change {
 	return changes
 }
 
-func atMost(n, limit int64) int64 { return min(n, cmp.Or(limit, n)) }
+// AtMost keeps a request within a limit, if there is one.
+func AtMost(n, limit int64) int64 { return min(n, cmp.Or(limit, n)) }
 
 // mismatch says how a request is far from the use, or is empty.
 func mismatch(request, used, advised, gap int64, ending Ending) string {
