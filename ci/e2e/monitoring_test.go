@@ -97,14 +97,22 @@ func TestPrometheusAnswersEveryPanelAndRule(t *testing.T) {
 		_, err := host.Output(exec.Command(w.Program(tools.Promtool), args...))
 		assert.NoError(t, err)
 	}
-	runner := w.Start(harness.Config{Kubernetes: "autoscaler = {policy = [{idle_count = 1}]}\nreaper = {}"})
+	runner := w.Start(harness.Config{Kubernetes: fmt.Sprintf(`
+cpu_request = "50m"
+memory_request = "100Mi"
+helper_cpu_request = "10m"
+helper_memory_request = "28Mi"
+autoscaler = {prepull_images = [%q], policy = [{idle_count = 2}]}
+reaper = {}`, harness.BusyboxImage)})
 	prometheus := startPrometheus(t, w, runner.Address)
 	await := func(query string) {
 		w.Until("Prometheus answers "+query, func() bool { return len(prometheus.values(query)) > 0 })
 	}
 
+	await("gitlab_runner_kubernetes_autoscaler_idle_cpu_cores == 0.12")
+	await("gitlab_runner_kubernetes_autoscaler_idle_memory_bytes == 256 * 2^20")
+	await("gitlab_runner_kubernetes_autoscaler_prepull_nodes")
 	// A histogram has no rate until a scrape has seen it before a second job.
-	await("gitlab_runner_kubernetes_autoscaler_pause_pods_ready == 1")
 	for round := 1; round <= 2; round++ {
 		w.Finish(w.Submit(gitlab.JobSpec{Script: []string{"exit 1"}, Vars: map[string]string{"GIT_STRATEGY": "none"}}), gitlab.Failed)
 		await(fmt.Sprint("sum(gitlab_runner_failed_jobs_total) == ", round))
@@ -117,6 +125,10 @@ func TestPrometheusAnswersEveryPanelAndRule(t *testing.T) {
 		}
 	}
 	assert.Equal(t, []string{"0"}, prometheus.values(panels["Runners not ready"][0]))
+	assert.Len(t, prometheus.values(panels["Failures by cause per hour"][0]+" > 0"), 1)
+	for _, title := range []string{"Memory requested and used", "CPU cores requested and used"} {
+		assert.NotEmpty(t, prometheus.values(panels[title][0]+" > 0 and "+panels[title][1]+" > 0"), title)
+	}
 
 	var loaded struct {
 		Groups []struct {

@@ -38,6 +38,58 @@ groups:
           summary: Over 5% of the jobs of {{ $labels.runner_name }} fail through no fault of their scripts
           description: The last lines of each job's log name the cause, such as an eviction or a lack of memory.
 
+      - alert: GitLabRunnerFailureCause
+        expr: >-
+          sum by (runner_name, cause)
+          (increase(gitlab_runner_job_causes_total{cause=~"out_of_memory|node_lost|evicted|preempted|pod_deleted|no_room|image_pull"}[6h]))
+          > on (runner_name) group_left ()
+          clamp_min(0.02 * sum by (runner_name) (increase(gitlab_runner_job_causes_total[6h])), 4.5)
+        labels: {severity: warning}
+        annotations:
+          summary: Over 2% of the jobs of {{ $labels.runner_name }} end as {{ $labels.cause }}
+          description: "`gitlab-runner report --csv` on the manager's log shows which jobs those are."
+
+      - alert: GitLabRunnerMemoryUnused
+        # Under 100 GiB-hours a day there is little to save.
+        expr: >-
+          sum by (runner_name) (increase(gitlab_runner_job_memory_requested_byte_seconds_total[1d]))
+          > clamp_min(4 * sum by (runner_name) (increase(gitlab_runner_job_memory_peak_byte_seconds_total[1d])), 100 * 2^30 * 3600)
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: The jobs of {{ $labels.runner_name }} use under a quarter of the memory that they request
+          description: "`gitlab-runner report` on the manager's log advises a request for each job."
+
+      - alert: GitLabRunnerCPUUnused
+        expr: >-
+          sum by (runner_name) (increase(gitlab_runner_job_cpu_requested_core_seconds_total[1d]))
+          > clamp_min(4 * sum by (runner_name) (increase(gitlab_runner_job_cpu_used_core_seconds_total[1d])), 25 * 3600)
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: The jobs of {{ $labels.runner_name }} use under a quarter of the CPU that they request
+          description: "`gitlab-runner report` on the manager's log advises a request for each job."
+
+      - alert: GitLabRunnerCacheErrors
+        expr: >-
+          sum by (runner_name, operation) (increase(gitlab_runner_job_cache_results_total{result="error"}[30m]))
+          > clamp_min(0.1 * sum by (runner_name, operation) (increase(gitlab_runner_job_cache_results_total[30m])), 2.5)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 10% of the jobs of {{ $labels.runner_name }} that {{ $labels.operation }} a cache cannot do so
+          description: They go on without it, and so take longer. Each job's log has the error.
+
+      - alert: GitLabRunnerCacheMisses
+        expr: >-
+          sum by (runner_name) (increase(gitlab_runner_job_cache_results_total{result="miss"}[6h]))
+          > clamp_min(9 * sum by (runner_name) (increase(gitlab_runner_job_cache_results_total{result="hit"}[6h])), 50)
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: Nine in ten jobs of {{ $labels.runner_name }} that look for a cache find none
+          description: Check that the runner has a cache store, how long that keeps objects, and the jobs' keys.
+
       - alert: GitLabRunnerFull
         expr: sum by (job, instance) (gitlab_runner_jobs) >= max by (job, instance) (gitlab_runner_concurrent)
         for: 30m
@@ -90,6 +142,37 @@ groups:
         annotations:
           summary: Under half of the pool of {{ $labels.runner_name }} is ready
           description: Jobs start cold. `gitlab-runner pool` shows the pool's state.
+
+      - alert: GitLabRunnerPoolTooSmall
+        expr: >-
+          sum by (runner_name) (increase(gitlab_runner_job_starts_total{room="waited"}[1h]))
+          > clamp_min(0.5 * sum by (runner_name) (increase(gitlab_runner_job_starts_total[1h])), 9.5)
+          and sum by (runner_name) (min_over_time(gitlab_runner_kubernetes_autoscaler_pause_pods_wanted[1h])) > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: Over half of the jobs of {{ $labels.runner_name }} wait for room, although it has a pool
+          description: "`gitlab-runner pool --replay` finds the size that these jobs need."
+
+      - alert: GitLabRunnerPoolIdle
+        # The left side is core-hours, with 4 GiB counted as a core. Three days outlast a weekend.
+        expr: >-
+          sum_over_time(sum by (runner_name)
+          (gitlab_runner_kubernetes_autoscaler_idle_cpu_cores + gitlab_runner_kubernetes_autoscaler_idle_memory_bytes / 2^32)[3d:5m]) / 12
+          > clamp_min(10 * sum by (runner_name) (increase(gitlab_runner_job_starts_total{room="pause_pod"}[3d])), 100)
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: The pool of {{ $labels.runner_name }} holds over 10 core-hours idle for each start that it makes warm
+          description: "`gitlab-runner pool --replay` compares it with smaller pools, and with schedules."
+
+      - alert: GitLabRunnerPrepullFailing
+        expr: sum by (runner_name, image) (gitlab_runner_kubernetes_autoscaler_prepull_nodes{state="failed"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The pool of {{ $labels.runner_name }} cannot pull {{ $labels.image }} ahead of jobs
+          description: Jobs pull it themselves, or fail to. `gitlab-runner doctor` gives the cause.
 
       - alert: GitLabRunnerReaperBlind
         expr: sum by (runner_name) (increase(gitlab_runner_kubernetes_reaper_read_errors_total[15m])) > 0

@@ -74,3 +74,65 @@ tests:
           - {labels: '{alertname="GitLabRunnerPoolShort", runner_name="sick"}', value: 1}
           - {labels: '{alertname="GitLabRunnerReaperBlind", runner_name="sick"}', value: 1}
           - {labels: '{alertname="GitLabRunnerReaperCapReached", runner_name="sick"}', value: 1}
+
+  - name: a day of wasteful jobs beside thrifty ones, and too few to judge
+    interval: 5m
+    input_series:
+      - {series: 'gitlab_runner_job_causes_total{runner_name="sick", cause="passed"}', values: 0+20x300}
+      - {series: 'gitlab_runner_job_causes_total{runner_name="sick", cause="node_lost"}', values: 0+1x300}
+      - {series: 'gitlab_runner_job_causes_total{runner_name="sound", cause="passed"}', values: 0+50x300}
+      - {series: 'gitlab_runner_job_causes_total{runner_name="sound", cause="script"}', values: 0+50x300}
+      - {series: 'gitlab_runner_job_causes_total{runner_name="sound", cause="node_lost"}', values: 0+1x300}
+      - {series: 'gitlab_runner_job_causes_total{runner_name="quiet", cause="evicted"}', values: 0x290 2x9}
+
+      - {series: 'gitlab_runner_job_memory_requested_byte_seconds_total{runner_name="sick"}', values: 0+5e12x300}
+      - {series: 'gitlab_runner_job_memory_peak_byte_seconds_total{runner_name="sick"}', values: 0+1e12x300}
+      - {series: 'gitlab_runner_job_memory_requested_byte_seconds_total{runner_name="sound"}', values: 0+5e12x300}
+      - {series: 'gitlab_runner_job_memory_peak_byte_seconds_total{runner_name="sound"}', values: 0+2e12x300}
+      - {series: 'gitlab_runner_job_memory_requested_byte_seconds_total{runner_name="quiet"}', values: 0+0.1e12x300}
+      - {series: 'gitlab_runner_job_memory_peak_byte_seconds_total{runner_name="quiet"}', values: 0+0.01e12x300}
+      - {series: 'gitlab_runner_job_cpu_requested_core_seconds_total{runner_name="sick"}', values: 0+5e3x300}
+      - {series: 'gitlab_runner_job_cpu_used_core_seconds_total{runner_name="sick"}', values: 0+1e3x300}
+      - {series: 'gitlab_runner_job_cpu_requested_core_seconds_total{runner_name="sound"}', values: 0+5e3x300}
+      - {series: 'gitlab_runner_job_cpu_used_core_seconds_total{runner_name="sound"}', values: 0+2e3x300}
+      - {series: 'gitlab_runner_job_cpu_requested_core_seconds_total{runner_name="quiet"}', values: 0+0.1e3x300}
+      - {series: 'gitlab_runner_job_cpu_used_core_seconds_total{runner_name="quiet"}', values: 0+0.01e3x300}
+
+      - {series: 'gitlab_runner_job_cache_results_total{runner_name="sick", operation="restore", result="hit"}', values: 0+1x300}
+      - {series: 'gitlab_runner_job_cache_results_total{runner_name="sick", operation="restore", result="miss"}', values: 0+10x300}
+      - {series: 'gitlab_runner_job_cache_results_total{runner_name="sick", operation="restore", result="error"}', values: 0+2x300}
+      - {series: 'gitlab_runner_job_cache_results_total{runner_name="sound", operation="restore", result="hit"}', values: 0+10x300}
+      - {series: 'gitlab_runner_job_cache_results_total{runner_name="sound", operation="restore", result="miss"}', values: 0+10x300}
+      - {series: 'gitlab_runner_job_cache_results_total{runner_name="sound", operation="restore", result="error"}', values: 0+1x300}
+      - {series: 'gitlab_runner_job_cache_results_total{runner_name="quiet", operation="save", result="error"}', values: 0x296 1x3}
+
+      - {series: 'gitlab_runner_job_starts_total{runner_name="sick", room="waited"}', values: 0+2x300}
+      - {series: 'gitlab_runner_job_starts_total{runner_name="sick", room="pause_pod"}', values: 0x100 5x199}
+      - {series: 'gitlab_runner_job_starts_total{runner_name="sound", room="waited"}', values: 0+2x300}
+      - {series: 'gitlab_runner_job_starts_total{runner_name="sound", room="pause_pod"}', values: 0+8x300}
+      - {series: 'gitlab_runner_job_starts_total{runner_name="no-pool", room="waited"}', values: 0+2x300}
+      - {series: 'gitlab_runner_job_starts_total{runner_name="quiet", room="pause_pod"}', values: 0x300}
+      - {series: 'gitlab_runner_kubernetes_autoscaler_pause_pods_wanted{runner_name="sick"}', values: 2x300}
+      - {series: 'gitlab_runner_kubernetes_autoscaler_idle_cpu_cores{runner_name="sick"}', values: 3x300}
+      - {series: 'gitlab_runner_kubernetes_autoscaler_idle_memory_bytes{runner_name="sick"}', values: 12e9x300}
+      - {series: 'gitlab_runner_kubernetes_autoscaler_pause_pods_wanted{runner_name="sound"}', values: 2x300}
+      - {series: 'gitlab_runner_kubernetes_autoscaler_idle_cpu_cores{runner_name="sound"}', values: 3x300}
+      - {series: 'gitlab_runner_kubernetes_autoscaler_idle_memory_bytes{runner_name="sound"}', values: 12e9x300}
+      - {series: 'gitlab_runner_kubernetes_autoscaler_idle_cpu_cores{runner_name="quiet"}', values: 1x300}
+      - {series: 'gitlab_runner_kubernetes_autoscaler_idle_memory_bytes{runner_name="quiet"}', values: 4e9x300}
+
+      - {series: 'gitlab_runner_kubernetes_autoscaler_prepull_nodes{runner_name="sick", image="app", state="failed"}', values: 1x300}
+      - {series: 'gitlab_runner_kubernetes_autoscaler_prepull_nodes{runner_name="sound", image="app", state="failed"}', values: 0x297 1x2}
+      - {series: 'gitlab_runner_kubernetes_autoscaler_prepull_nodes{runner_name="sound", image="app", state="pulled"}', values: 3x300}
+    promql_expr_test:
+      - expr: count by (alertname, runner_name) (ALERTS{alertstate="firing", alertname!="GitLabRunnerAbsent"})
+        eval_time: 25h
+        exp_samples:
+          - {labels: '{alertname="GitLabRunnerFailureCause", runner_name="sick"}', value: 1}
+          - {labels: '{alertname="GitLabRunnerMemoryUnused", runner_name="sick"}', value: 1}
+          - {labels: '{alertname="GitLabRunnerCPUUnused", runner_name="sick"}', value: 1}
+          - {labels: '{alertname="GitLabRunnerCacheErrors", runner_name="sick"}', value: 1}
+          - {labels: '{alertname="GitLabRunnerCacheMisses", runner_name="sick"}', value: 1}
+          - {labels: '{alertname="GitLabRunnerPoolTooSmall", runner_name="sick"}', value: 1}
+          - {labels: '{alertname="GitLabRunnerPoolIdle", runner_name="sick"}', value: 1}
+          - {labels: '{alertname="GitLabRunnerPrepullFailing", runner_name="sick"}', value: 1}

@@ -6,6 +6,9 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	resourcehelper "k8s.io/component-helpers/resource"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 )
@@ -13,6 +16,7 @@ import (
 // Metrics holds the metrics of all the pools of a process.
 type Metrics struct {
 	desired, wanted, current, ready, refused, misplaced, problem *prometheus.GaugeVec
+	idleCPU, idleMemory                                          *prometheus.GaugeVec
 	failures, scalings, removedForQuota, handovers               *prometheus.CounterVec
 }
 
@@ -39,6 +43,8 @@ func NewMetrics(registerer prometheus.Registerer) *Metrics {
 		scalings:  counter("scale_operations_total", "Changes of the pool's size.", "direction"),
 		handovers: counter("handovers_total", "Pools taken over from an earlier manager."),
 
+		idleCPU:         gauge("idle_cpu_cores", "CPU that this manager's ready pause pods request."),
+		idleMemory:      gauge("idle_memory_bytes", "Memory that this manager's ready pause pods request."),
 		removedForQuota: counter("pause_pods_gave_way_total", "Pause pods removed for a job that met a full quota."),
 	}
 }
@@ -73,6 +79,23 @@ func (m *poolMetrics) setProblems(problems *problems) {
 		}
 		m.set(m.all.problem, value, string(kind))
 	}
+}
+
+// setIdleRoom takes the pools that this manager holds, so that a sum over managers counts no pod twice.
+// In a move, the pods of two pools may differ in size.
+func (m *poolMetrics) setIdleRoom(pools []*appsv1.Deployment) {
+	if m.labels == nil {
+		return
+	}
+	var millicores, bytes float64
+	for _, d := range pools {
+		requests := resourcehelper.PodRequests(&corev1.Pod{Spec: d.Spec.Template.Spec}, resourcehelper.PodResourcesOptions{})
+		ready := float64(countPods(d).ready)
+		millicores += ready * float64(requests.Cpu().MilliValue())
+		bytes += ready * float64(requests.Memory().Value())
+	}
+	m.all.idleCPU.With(m.labels).Set(millicores / 1000)
+	m.all.idleMemory.With(m.labels).Set(bytes)
 }
 
 func (m *poolMetrics) countError(err error) {
@@ -110,7 +133,7 @@ func (m *poolMetrics) deleteSeries() {
 	}
 	for _, vector := range []interface{ DeletePartialMatch(prometheus.Labels) int }{
 		m.all.desired, m.all.wanted, m.all.current, m.all.ready, m.all.refused, m.all.misplaced, m.all.problem,
-		m.all.failures, m.all.scalings, m.all.removedForQuota, m.all.handovers,
+		m.all.idleCPU, m.all.idleMemory, m.all.failures, m.all.scalings, m.all.removedForQuota, m.all.handovers,
 	} {
 		vector.DeletePartialMatch(m.labels)
 	}

@@ -247,6 +247,7 @@ func (r *reconciler) identity() identity {
 func (r *reconciler) report(ctx context.Context, pools classification, n need, now time.Time) {
 	r.metrics.set(r.metrics.all.current, countPods(pools.held()...).replicas)
 	r.metrics.set(r.metrics.all.ready, pools.ready())
+	r.metrics.setIdleRoom(pools.held())
 	if r.desired != nil && pools.has(shared) {
 		r.problems.raise(kindShared, "Another manager keeps the pause pods %s, so they do not follow this one's jobs. "+
 			"If both have the system ID %s, give each a .runner_system_id of its own", r.desired.Name, r.systemID)
