@@ -21,6 +21,7 @@ import (
 	kubeexecutor "github.com/gitlabrunner/gitlab-runner/internal/kube/executor"
 	"github.com/gitlabrunner/gitlab-runner/internal/kube/store"
 	"github.com/gitlabrunner/gitlab-runner/internal/network"
+	"github.com/gitlabrunner/gitlab-runner/internal/poolmembers"
 	"github.com/gitlabrunner/gitlab-runner/internal/prepull"
 	"github.com/gitlabrunner/gitlab-runner/internal/sessionserver"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
@@ -137,15 +138,18 @@ func (p *kubernetesPlatform) open(s session, adopt func(work)) executor {
 	runner, log := current.runner, logOf(p.Log, current.runner)
 	e := &kubernetesExecutor{platform: p}
 	e.session.Store(current)
-	e.pool = autoscaler.New(autoscaler.Options{Runner: p.poolConfig(runner), SystemID: p.SystemID, Log: log, Clock: p.clock, Metrics: p.poolMetrics})
+	members := new(poolmembers.Set)
+	e.pool = autoscaler.New(autoscaler.Options{
+		Runner: p.poolConfig(runner), SystemID: p.SystemID, Log: log, Clock: p.clock, Metrics: p.poolMetrics, Members: members,
+	})
 	e.puller = prepull.New(prepull.Options{
-		Runner: runner, SystemID: p.SystemID, Connect: kubeexecutor.Connect, InPool: e.pool.Counts, Log: log, Clock: p.clock, Metrics: p.pullMetrics,
+		Runner: runner, SystemID: p.SystemID, Connect: kubeexecutor.Connect, InPool: members.Contains, Log: log, Clock: p.clock, Metrics: p.pullMetrics,
 	})
 	e.jobs = kubeexecutor.New(kubeexecutor.Options{
 		Runner: runner, SystemID: p.SystemID, Log: log, Clock: p.clock, Metrics: p.podMetrics, Process: store.ThisProcess(), Connect: kubeexecutor.Connect,
 		OnQuotaFull: func() {
 			e.puller.GiveWay()
-			e.pool.ShrinkForQuota()
+			e.pool.GiveWay()
 		},
 		OnImagesUsed: e.puller.RecordJob,
 		JobIsLive:    func(ctx context.Context, token string) (bool, error) { return e.session.Load().JobIsLive(ctx, token) },

@@ -7,22 +7,22 @@
 package autoscaler
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"os"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/clock"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/managerpod"
+	"github.com/gitlabrunner/gitlab-runner/internal/poolmembers"
 )
 
 const (
@@ -31,13 +31,15 @@ const (
 	passTimeout = 15 * time.Second
 )
 
-// Options is what a Pool needs. Every field is required.
+// Options is what a Pool needs. Every field but Members is required.
 type Options struct {
 	Runner   *common.RunnerConfig
 	SystemID string
 	Log      logrus.FieldLogger
 	Clock    clock.Clock
 	Metrics  *Metrics
+	// Members is kept up to date with the pause pods that hold room for this manager's jobs.
+	Members *poolmembers.Set
 }
 
 // Pool keeps one runner's pause pods. A runner with no policy needs one too, to clear up a pool
@@ -68,6 +70,7 @@ func New(opts Options) *Pool {
 		connect:      cluster.Connect,
 		findWorkload: managerpod.FindWorkload,
 		demand:       p.demand,
+		members:      cmp.Or(opts.Members, new(poolmembers.Set)),
 		metrics:      &poolMetrics{all: opts.Metrics},
 		problems:     &problems{log: opts.Log, active: sets.New[Kind]()},
 	}
@@ -159,27 +162,15 @@ func (p *Pool) Reserve(ctx context.Context) (held context.Context, release func(
 	}
 }
 
-// Counts reports whether a pause pod with these labels holds room for this manager's jobs. After a crash and
-// in a rollout, those of the earlier manager do.
-func (p *Pool) Counts(pod labels.Set) bool {
-	selectors := p.reconciler.selectors.Load()
-	return selectors != nil && slices.ContainsFunc(*selectors, func(s labels.Selector) bool { return s.Matches(pod) })
-}
-
-// ShrinkForQuota removes some pause pods, so that a ResourceQuota admits a job's pod. Call it each
+// GiveWay removes some pause pods, so that a ResourceQuota admits a job's pod. Call it each
 // time the quota refuses one.
-func (p *Pool) ShrinkForQuota() {
+func (p *Pool) GiveWay() {
 	p.demand.recordQuotaRefusal()
 	p.notify()
 }
 
-// GiveWay calls ShrinkForQuota.
-//
-// Deprecated: Use ShrinkForQuota.
-func (p *Pool) GiveWay() { p.ShrinkForQuota() }
-
 // Close gives the pool up, for a runner that takes no more jobs. The pause pods are deleted if the
-// runner has been removed, and otherwise left for its next manager. ShrinkForQuota works
+// runner has been removed, and otherwise left for its next manager. GiveWay works
 // until Run ends.
 func (p *Pool) Close(ctx context.Context, removed bool) {
 	p.mu.Lock()

@@ -124,15 +124,15 @@ func TestPoolFollowsAJobAtOnce(t *testing.T) {
 	assert.Equal(t, sizes{"a": 2}, w.sizes())
 }
 
-func TestShrinkForQuota(t *testing.T) {
+func TestGiveWay(t *testing.T) {
 	w, runner := newWorld(t), testRunner(policy{IdleCount: 8})
 	a := w.start(runner, "a")
 	w.run(time.Minute)
 	var steps []int
 	for range 4 {
-		a.ShrinkForQuota()
+		a.GiveWay()
 		w.run(time.Second)
-		a.ShrinkForQuota()
+		a.GiveWay()
 		w.run(time.Second)
 		steps = append(steps, w.sizes()["a"])
 	}
@@ -143,7 +143,7 @@ func TestShrinkForQuota(t *testing.T) {
 	draining := w.start(runner, "b")
 	w.run(time.Second)
 	draining.Close(t.Context(), false)
-	draining.ShrinkForQuota()
+	draining.GiveWay()
 	w.run(12 * time.Second)
 	assert.Equal(t, sizes{"a": 7}, w.sizes(), "a manager with no pods to give asks the others")
 	w.run(quotaHold)

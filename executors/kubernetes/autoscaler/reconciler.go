@@ -3,19 +3,18 @@ package autoscaler
 import (
 	"context"
 	"errors"
-	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
 	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/clock"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/managerpod"
+	"github.com/gitlabrunner/gitlab-runner/internal/poolmembers"
 )
 
 // The times between passes. Deployments are polled because the stock Role cannot watch them.
@@ -74,6 +73,7 @@ type reconciler struct {
 	connect               func(*common.KubernetesConfig) (*cluster.Client, error)
 	findWorkload          func(context.Context, *cluster.Client) (*managerpod.Workload, error)
 	demand                *demand
+	members               *poolmembers.Set
 	metrics               *poolMetrics
 	problems              *problems
 
@@ -87,9 +87,6 @@ type reconciler struct {
 	// target is the size that the last pass aimed at.
 	target                            int
 	nextPass, lastChange, lastSuccess time.Time
-
-	// selectors match the pause pods that count as this manager's. Other goroutines read it.
-	selectors atomic.Pointer[[]labels.Selector]
 }
 
 // namespaceState is what the reconciler forgets when the runner moves to another namespace or cluster.
@@ -169,7 +166,7 @@ func (r *reconciler) reconcile(ctx context.Context) (time.Duration, error) {
 	}
 	r.ns.snapshot = r.ns.snapshot.observe(listing, r.identity(), target, now)
 	pools, nextPhase := r.ns.snapshot.classify()
-	r.selectors.Store(new(pools.selectors()))
+	r.members.Replace(pools.selectors())
 
 	n := r.updateDemand(ctx, pools, now)
 	r.target = n.target

@@ -8,8 +8,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-
-	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 )
 
 const (
@@ -27,16 +25,8 @@ type masks struct {
 	remover *strings.Replacer
 }
 
-// newMasks takes the job's masked values both as GitLab sent them and as they expand, and more besides.
-func newMasks(job *spec.Job, more ...string) masks {
-	values := slices.Concat(job.Masks(), more)
-	lists := append(each(job.Services, func(s spec.Image) spec.Variables { return s.Variables }), job.Variables)
-	for _, variable := range slices.Concat(lists...) {
-		if variable.Masked {
-			values = append(values, variable.Value)
-		}
-	}
-	values = slices.DeleteFunc(each(values, strings.TrimSpace), func(value string) bool { return value == "" })
+// newMasks takes values that are not empty, and sorts them.
+func newMasks(values []string) masks {
 	slices.Sort(values)
 	values = slices.Compact(values)
 

@@ -239,7 +239,6 @@ func TestSplitCoversEveryOccurrenceAndNoMore(t *testing.T) {
 		}
 		return string(letters)
 	}
-	job := testJob(t, "")
 	for range 2000 {
 		values, text := []string{word(3), word(5), word(5), word(7)}, word(30)
 		want := []byte(text)
@@ -251,7 +250,7 @@ func TestSplitCoversEveryOccurrenceAndNoMore(t *testing.T) {
 			}
 		}
 		var got strings.Builder
-		for plain, masked := range newMasks(job, values...).split(text) {
+		for plain, masked := range newMasks(slices.Clone(values)).split(text) {
 			got.WriteString(plain + strings.ToUpper(masked))
 		}
 		require.Equal(t, string(want), got.String(), "values %q", values)

@@ -42,12 +42,12 @@ func (b *builder) serviceAccount() string {
 }
 
 func (b *builder) bearerToken() string {
-	token := strings.TrimSpace(b.vars.byKey[bearerTokenVariable].Value)
+	token := strings.TrimSpace(b.vars.byKey[spec.BearerTokenVariable].Value)
 	if token == "" {
 		return ""
 	}
 	if !b.k.BearerTokenOverwriteAllowed {
-		b.warnUnguarded(bearerTokenVariable, "bearer_token_overwrite_allowed = true")
+		b.warnUnguarded(spec.BearerTokenVariable, "bearer_token_overwrite_allowed = true")
 		return ""
 	}
 	b.note("Using the job's KUBERNETES_BEARER_TOKEN for the cluster")

@@ -6,6 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/gitlabrunner/gitlab-runner/internal/prepull/shareable"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 )
 
@@ -34,7 +35,7 @@ func TestShareableImages(t *testing.T) {
 			job := testJob(t, "[kubernetes]\n"+c.config, image(spec.Image{Name: build}), beside(spec.Image{Name: service}), c.job)
 			plan, err := ForJob(job, Options{Suffix: testSuffix})
 			require.NoError(t, err)
-			assert.Equal(t, c.want, ShareableImages(job, plan))
+			assert.Equal(t, c.want, shareable.Images(job, plan.Pod, plan.Secret, plan.ServiceContainers))
 		})
 	}
 }

@@ -22,11 +22,7 @@ const (
 	maxExpandedBytes = 32 << 20
 )
 
-const (
-	dockerAuthVariable  = "DOCKER_AUTH_CONFIG"
-	bearerTokenVariable = "KUBERNETES_BEARER_TOKEN"
-	namespaceVariable   = "KUBERNETES_NAMESPACE_OVERWRITE"
-)
+const namespaceVariable = "KUBERNETES_NAMESPACE_OVERWRITE"
 
 // variables answers what of a job's variables may stand in a pod spec, which many people can read.
 type variables struct {
@@ -44,10 +40,7 @@ type entry struct {
 }
 
 func newVariables(job *spec.Job) *variables {
-	byKey := index(job.Env)
-	// These three are credentials whether or not anyone has marked them so.
-	masks := newMasks(job, job.Token, byKey[dockerAuthVariable].Value, byKey[bearerTokenVariable].Value)
-	return &variables{job: job, byKey: byKey, masks: masks, carriers: map[carrierKey]string{}}
+	return &variables{job: job, byKey: index(job.Env), masks: newMasks(job.HiddenValues()), carriers: map[carrierKey]string{}}
 }
 
 func index(list spec.Variables) map[string]spec.Variable {

@@ -16,6 +16,7 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/internal/kube"
 	"github.com/gitlabrunner/gitlab-runner/internal/kube/pod"
 	"github.com/gitlabrunner/gitlab-runner/internal/kube/store"
+	"github.com/gitlabrunner/gitlab-runner/internal/prepull/shareable"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 )
 
@@ -140,7 +141,7 @@ func (o observer) Started(s pod.Startup) {
 	e, pool := o.pods.executor, o.pods.runner.Kubernetes.Autoscaler
 	e.observeStartup(s)
 	if e.opts.OnImagesUsed != nil && o.job != nil && o.atHome && pool.Enabled() && pool.PrepullRecent > 0 {
-		e.opts.OnImagesUsed(podspec.ShareableImages(o.job, o.plan))
+		e.opts.OnImagesUsed(shareable.Images(o.job, o.plan.Pod, o.plan.Secret, o.plan.ServiceContainers))
 	}
 }
 
