@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus/testutil"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
@@ -122,6 +123,24 @@ func TestPoolFollowsAJobAtOnce(t *testing.T) {
 	m.SetJobs(1)
 	w.run(time.Second)
 	assert.Equal(t, sizes{"a": 2}, w.sizes())
+}
+
+func TestIdleRoomIsThatOfReadyPodsAndCountsOnce(t *testing.T) {
+	w, runner := newWorld(t), testRunner(policy{IdleCount: 5})
+	runner.Kubernetes.CPURequest, runner.Kubernetes.MemoryRequest = "1500m", "2Gi"
+	idle := func(m *manager) []float64 {
+		all := m.reconciler.metrics.all
+		return []float64{testutil.ToFloat64(all.idleCPU), testutil.ToFloat64(all.idleMemory)}
+	}
+	w.room = 3
+	holder := w.start(runner, "a")
+	w.run(time.Minute)
+	twin := w.start(runner, "a")
+	w.run(2 * time.Minute)
+	assert.ElementsMatch(t, [][]float64{{4.5, 6 << 30}, {0, 0}}, [][]float64{idle(holder), idle(twin)})
+
+	holder.Close(t.Context(), false)
+	assert.Zero(t, testutil.CollectAndCount(holder.reconciler.metrics.all.idleCPU))
 }
 
 func TestGiveWay(t *testing.T) {
