@@ -25,6 +25,7 @@ func TestReport(t *testing.T) {
 		"CSV":                       {[]string{"--csv", c.path}, "", 0, "\nteam/app,test,2,"},
 		"one log has no summary":    {[]string{c.path, "-"}, "", 0, "standard input has no job's summary"},
 		"a log that is not JSON":    {[]string{"-"}, "Job succeeded cause=passed job=1\n", 1, `log_format = "json"`},
+		"a damaged summary":         {[]string{"-"}, `{"msg":"Job succeeded","job":"1"}`, 1, "job of type int64"},
 		"a missing file":            {[]string{c.path, c.path + ".1"}, "", 1, "config.toml.1: no such file"},
 		"no log":                    {nil, "", 1, "- for standard input"},
 		"two formats":               {[]string{"--csv", "--json", c.path}, "", 1, "[csv json]"},

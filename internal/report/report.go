@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/gitlabrunner/gitlab-runner/internal/jsonlog"
+	"github.com/gitlabrunner/gitlab-runner/internal/printable"
 	"github.com/gitlabrunner/gitlab-runner/internal/summary"
 	"github.com/gitlabrunner/gitlab-runner/internal/textfile"
 )
@@ -45,10 +46,17 @@ type LeftOut struct {
 	Figures int `json:"figures"`
 	// Ungrouped counts the jobs that are in the total, but have no row.
 	Ungrouped int `json:"ungrouped"`
+	// FirstDamage says what is wrong with the first of Damaged.
+	FirstDamage string `json:"first_damage,omitempty"`
 }
 
-// Notes returns a sentence for each count that is not zero.
-func (l LeftOut) Notes() (notes []string) {
+func (l *LeftOut) addDamage(why string) {
+	l.Damaged++
+	l.FirstDamage = cmp.Or(l.FirstDamage, shorten(why))
+}
+
+// Notes returns sentences on the counts that are not zero.
+func (l *LeftOut) Notes() (notes []string) {
 	note := func(count int, text string) {
 		if count > 0 {
 			notes = append(notes, fmt.Sprintf("%s: %d.", text, count))
@@ -56,6 +64,9 @@ func (l LeftOut) Notes() (notes []string) {
 	}
 	note(l.Repeats, "Summaries of a job that was already counted are left out")
 	note(l.Damaged, "Summaries that are damaged, impossible or longer than 1 MiB are left out")
+	if l.FirstDamage != "" {
+		notes = append(notes, "The first of those: "+printable.Cell(l.FirstDamage))
+	}
 	note(l.WithoutSummary, "Jobs that an earlier release or another runner closed with no summary are left out")
 	note(l.Figures, "Figures of usage that cannot be true are left out")
 	note(l.Ungrouped, fmt.Sprintf("Jobs past the limit of %d pairs of project and job name count only in the totals", MaxGroups))
@@ -114,12 +125,12 @@ func (b *Builder) decode(entry []byte) (s summary.Summary, ok bool) {
 	err := json.Unmarshal(entry, &line)
 	switch {
 	case err != nil:
-		b.report.LeftOut.Damaged++
+		b.report.LeftOut.addDamage(err.Error())
 	case !jsonlog.EndsJob(line.Message):
 	case line.Cause == "":
 		b.report.LeftOut.WithoutSummary++
 	case !isPossible(line.Summary):
-		b.report.LeftOut.Damaged++
+		b.report.LeftOut.addDamage(fmt.Sprintf("job %d has an ID, a time or a size that is missing or out of range", line.Job))
 	default:
 		return line.Summary, true
 	}

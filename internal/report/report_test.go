@@ -105,25 +105,27 @@ func TestWhatIsCounted(t *testing.T) {
 		jobs    int
 		leftOut LeftOut
 	}{
-		"kubectl's prefixes":          {"[pod/runner-0/runner] 2026-03-02T10:01:00.123456789Z " + entry(2, nil), 2, LeftOut{}},
-		"no end of line":              {strings.TrimSpace(entry(2, nil)), 2, LeftOut{}},
-		"a file saved on Windows":     {"\ufeff" + strings.TrimSpace(entry(2, nil)) + "\r\n", 2, LeftOut{}},
-		"other lines":                 {"panic: Job failed\n\n" + `{"msg":"Checking for jobs... received","job":2}` + "\n", 1, LeftOut{}},
-		"a name like the message":     {entry(2, fields{"msg": "Pod ready", "job_name": "Job succeeded"}), 1, LeftOut{}},
-		"overlapping logs":            {first + entry(2, nil), 2, LeftOut{Repeats: 1}},
-		"the same ID at other GitLab": {entry(1, fields{"project": 8}), 2, LeftOut{}},
-		"an earlier release":          {`{"msg":"Job succeeded","job":2,"duration_s":3}`, 1, LeftOut{WithoutSummary: 1}},
-		"a line cut short":            {first[:len(first)-9] + "\n" + entry(2, nil), 2, LeftOut{Damaged: 1}},
-		"a line that is too long":     {entry(2, fields{"msg": "Job failed: " + strings.Repeat("x", 2*jsonlog.MaxLine)}) + entry(3, nil), 2, LeftOut{Damaged: 1}},
-		"an absurd duration":          {entry(2, fields{"duration_s": 1e300}), 1, LeftOut{Damaged: 1}},
-		"a negative wait":             {entry(2, fields{"waiting_s": -1e300}), 1, LeftOut{Damaged: 1}},
-		"an absurd request":           {entry(2, fields{"cpu_request_cores": 1e300}), 1, LeftOut{Damaged: 1}},
-		"a number out of range":       {entry(2, fields{"memory_request_bytes": 1e30}), 1, LeftOut{Damaged: 1}},
-		"a peak over the limit":       {entry(2, fields{"memory_limit_bytes": 4 * gibibyte, "memory_peak_bytes": 5 * gibibyte}), 2, LeftOut{Figures: 1}},
+		"kubectl's prefixes":            {"[pod/runner-0/runner] 2026-03-02T10:01:00.123456789Z " + entry(2, nil), 2, LeftOut{}},
+		"no end of line":                {strings.TrimSpace(entry(2, nil)), 2, LeftOut{}},
+		"a file saved on Windows":       {"\ufeff" + strings.TrimSpace(entry(2, nil)) + "\r\n", 2, LeftOut{}},
+		"other lines":                   {"panic: Job failed\n\n" + `{"msg":"Checking for jobs... received","job":2}` + "\n", 1, LeftOut{}},
+		"a name like the message":       {entry(2, fields{"msg": "Pod ready", "job_name": "Job succeeded"}), 1, LeftOut{}},
+		"overlapping logs":              {first + entry(2, nil), 2, LeftOut{Repeats: 1}},
+		"the same ID at another GitLab": {entry(1, fields{"project": 8}), 2, LeftOut{}},
+		"an earlier release":            {`{"msg":"Job succeeded","job":2,"duration_s":3}`, 1, LeftOut{WithoutSummary: 1}},
+		"a line cut short":              {first[:len(first)-9] + "\n" + entry(2, nil), 2, LeftOut{Damaged: 1}},
+		"a line that is too long":       {entry(2, fields{"msg": "Job failed: " + strings.Repeat("x", 2*jsonlog.MaxLine)}) + entry(3, nil), 2, LeftOut{Damaged: 1}},
+		"an absurd duration":            {entry(2, fields{"duration_s": 1e300}), 1, LeftOut{Damaged: 1}},
+		"a negative wait":               {entry(2, fields{"waiting_s": -1e300}), 1, LeftOut{Damaged: 1}},
+		"an absurd request":             {entry(2, fields{"cpu_request_cores": 1e300}), 1, LeftOut{Damaged: 1}},
+		"a number out of range":         {entry(2, fields{"memory_request_bytes": 1e30}), 1, LeftOut{Damaged: 1}},
+		"a peak over the limit":         {entry(2, fields{"memory_limit_bytes": 4 * gibibyte, "memory_peak_bytes": 5 * gibibyte}), 2, LeftOut{Figures: 1}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			got := read(t, first, c.more)
 			assert.Equal(t, c.jobs, got.Total.Jobs)
+			assert.Equal(t, c.leftOut.Damaged > 0, got.LeftOut.FirstDamage != "")
+			got.LeftOut.FirstDamage = ""
 			assert.Equal(t, c.leftOut, got.LeftOut)
 			assert.Equal(t, c.leftOut == LeftOut{}, len(got.LeftOut.Notes()) == 0)
 		})
@@ -186,6 +188,7 @@ team/app  test             2     4.50   4Gi     1Gi   1280Mi   0    2    500m  7
 
 WASTE is core-hours that were requested and not used, with 4 GiB counted as a core.
 Set the advice as KUBERNETES_MEMORY_REQUEST and KUBERNETES_CPU_REQUEST in the job's variables.
+It never lowers a request if no run passed, nor memory if a run was killed for it.
 OOM counts the runs that were killed for memory. The log of each says what to raise.
 
 CAUSE          JOBS  SHARE

@@ -54,6 +54,7 @@ func writeRows(table io.Writer, rows []Row, top int) {
 	}
 	fmt.Fprintf(table, "\nWASTE is core-hours that were requested and not used, with %d GiB counted as a core.\n", gibPerCore)
 	fmt.Fprintln(table, "Set the advice as KUBERNETES_MEMORY_REQUEST and KUBERNETES_CPU_REQUEST in the job's variables.")
+	fmt.Fprintln(table, "It never lowers a request if no run passed, nor memory if a run was killed for it.")
 	if slices.ContainsFunc(shown, func(row Row) bool { return row.Causes[spec.CauseOutOfMemory] > 0 }) {
 		fmt.Fprintln(table, "OOM counts the runs that were killed for memory. The log of each says what to raise.")
 	}
