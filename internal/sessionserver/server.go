@@ -79,7 +79,7 @@ func serve(listener net.Listener, opts Options) (*Server, error) {
 	// Port scans and health checks of load balancers would fill the log with failed handshakes.
 	debugLog := opts.Log.WithField("server", "session").WriterLevel(logrus.DebugLevel)
 	s.http = &http.Server{
-		Handler: mux, ReadHeaderTimeout: requestTimeout, IdleTimeout: requestTimeout, MaxHeaderBytes: maxHeaderBytes, ErrorLog: stdlog.New(debugLog, "", 0),
+		Handler: mux, ReadTimeout: requestTimeout, IdleTimeout: requestTimeout, MaxHeaderBytes: maxHeaderBytes, ErrorLog: stdlog.New(debugLog, "", 0),
 	}
 	s.serving.Go(func() {
 		defer debugLog.Close()
