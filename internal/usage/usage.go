@@ -63,6 +63,10 @@ func Parse(line string, size Size, age time.Duration) (u Usage) {
 		u.Throttled = new(time.Duration(throttled) * time.Microsecond)
 	}
 	busy, _ := figure(4, micros)
+	// A mean over the limit comes from forged figures, or from work that was done outside the stages.
+	if cpu > busy/1000*cores {
+		busy = 0
+	}
 	u.CPU, u.Busy = time.Duration(cpu)*time.Microsecond, time.Duration(busy)*time.Microsecond
 	return u
 }
