@@ -141,7 +141,7 @@ type KubernetesConfig struct {
 	PodDisruptionBudget     bool          `toml:"pod_disruption_budget" help:"Give each job pod a budget that holds off drains."`
 
 	KeepFailedPodsFor time.Duration `toml:"keep_failed_pods_for" help:"Longest time for which a failed job's pod is kept, if the job sets KUBERNETES_KEEP_FAILED_POD; 0 keeps none."`
-	KeepFailedPodsMax int           `toml:"keep_failed_pods_max" help:"Most such pods at a time."`
+	KeepFailedPodsMax int           `toml:"keep_failed_pods_max" check:"positive" help:"Most such pods at a time."`
 
 	SuspendPVCSize         string `toml:"suspend_pvc_size"`
 	SuspendPVCStorageClass string `toml:"suspend_pvc_storage_class"`

@@ -177,6 +177,7 @@ func TestFaults(t *testing.T) {
 		{policy + `periods = ["* 25 * * *"]`, "line 7: runners[0].kubernetes.autoscaler.policy[0].periods[0]:", "25"},
 		{policy + `periods = [""]`, "line 7: runners[0].kubernetes.autoscaler.policy[0].periods[0]:", ""},
 		{policy + `timezone = "Mars/Olympus"`, "line 7: runners[0].kubernetes.autoscaler.policy[0].timezone:", "Mars/Olympus"},
+		{head + "[runners.kubernetes]\nkeep_failed_pods_max = 0", "line 7: runners[0].kubernetes.keep_failed_pods_max:", "must be above 0"},
 		{reaper + `busy_max_age = "2d"`, "line 7: runners[0].kubernetes.reaper.busy_max_age:", "the units are s, m and h"},
 		{reaper + `busy_max_age = "1m"`, "line 7: runners[0].kubernetes.reaper.busy_max_age:", "below idle_max_age (10m0s)"},
 		{reaper + `interval = "0s"`, "line 7: runners[0].kubernetes.reaper.interval:", "must be above 0"},

@@ -58,6 +58,7 @@ func runnerTraps(runner *common.RunnerConfig) []trap {
 		apply("running_pod_annotations", k.RunningPodAnnotations, reserved, retired, protectsNothing),
 		apply("running_manager_annotations", k.RunningManagerAnnotations, retired, protectsNothing),
 		podTraps(runner),
+		keepTraps(k),
 	)
 	if pool := k.Autoscaler; pool != nil {
 		traps = slices.Concat(traps,
@@ -136,6 +137,16 @@ var variable = regexp.MustCompile(`\$\{?[A-Za-z_]`)
 
 func jobVariable(_, value string) string {
 	return when(variable.MatchString(value), "pause pods have no job, so variables are not expanded; write a fixed value, or move it to pod_annotations")
+}
+
+func keepTraps(k *common.KubernetesConfig) []trap {
+	switch {
+	case k.KeepFailedPodsFor > 0 && k.NamespacePerJob:
+		return []trap{{"kubernetes.keep_failed_pods_for", "does nothing with namespace_per_job, since only pods in the runner's own namespace are kept"}}
+	case k.KeepFailedPodsFor == 0 && k.KeepFailedPodsMax > 0:
+		return []trap{{"kubernetes.keep_failed_pods_max", `does nothing without keep_failed_pods_for; set that to a time such as "30m"`}}
+	}
+	return nil
 }
 
 func poolTraps(runner *common.RunnerConfig) []trap {

@@ -51,7 +51,12 @@ func TestTraps(t *testing.T) {
 		"a hidden policy": {
 			sized + "autoscaler.policy = [{idle_count = 5, periods = ['* 9 1 1 *']}, {idle_count = 0}]", "autoscaler.policy[0]", "policy[1] hides it",
 		},
-		"a patch without its flag": {"pod_spec = [{patch = 'hostname: ci'}]", "pod_spec", "FF_USE_ADVANCED_POD_SPEC_CONFIGURATION = true"},
+		"kept pods": {settings: "keep_failed_pods_for = '30m'\nkeep_failed_pods_max = 1"},
+		"kept pods in namespaces of their own": {
+			"keep_failed_pods_for = '30m'\nnamespace_per_job = true", "keep_failed_pods_for", "with namespace_per_job",
+		},
+		"a number of kept pods and no time": {"keep_failed_pods_max = 5", "keep_failed_pods_max", "without keep_failed_pods_for"},
+		"a patch without its flag":          {"pod_spec = [{patch = 'hostname: ci'}]", "pod_spec", "FF_USE_ADVANCED_POD_SPEC_CONFIGURATION = true"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			loaded, err := config.Parse("", []byte("[[runners]]\n[runners.kubernetes]\n"+tc.settings))
