@@ -15,7 +15,7 @@ import (
 
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
 	"github.com/gitlabrunner/gitlab-runner/internal/job"
-	"github.com/gitlabrunner/gitlab-runner/internal/kube"
+	kubepod "github.com/gitlabrunner/gitlab-runner/internal/kube/pod"
 	"github.com/gitlabrunner/gitlab-runner/internal/kube/store"
 )
 
@@ -93,14 +93,11 @@ func fromPod(pod *corev1.Pod) (line Job, isJob bool) {
 		Project: cmp.Or(projectInURL(pod.Annotations["job.runner.gitlab.com/url"]), projectInMetadata(pod.Name, pod.Labels)),
 		Created: pod.CreationTimestamp.UTC(), Namespace: pod.Namespace, PodName: pod.Name, Node: pod.Spec.NodeName, Pod: pod,
 	}
-	switch started, limit := pod.Status.StartTime, pod.Spec.ActiveDeadlineSeconds; {
+	switch until := kubepod.KeptUntil(pod); {
 	case pod.DeletionTimestamp != nil:
 		line.Phase = phaseTerminating
-	case pod.Labels[kube.LabelKept] == "true" && pod.Status.Phase == corev1.PodRunning:
-		line.Phase = phaseKept
-		if started != nil && limit != nil {
-			line.KeptUntil = started.UTC().Add(time.Duration(*limit) * time.Second)
-		}
+	case !until.IsZero() && pod.Status.Phase == corev1.PodRunning:
+		line.Phase, line.KeptUntil = phaseKept, until.UTC()
 	}
 	return line, err == nil
 }
