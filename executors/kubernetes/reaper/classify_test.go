@@ -37,6 +37,13 @@ func TestClassify(t *testing.T) {
 	}
 	unrecorded := jobStatus{phase: jobUnrecorded}
 	ancient := now.Add(-100 * day)
+	kept := func(left time.Duration) podFacts {
+		pod := started(30*time.Minute, 30*time.Minute)
+		pod.keptUntil = now.Add(left)
+		return pod
+	}
+	keptPastTimeout := kept(time.Minute)
+	keptPastTimeout.timeout = time.Minute
 
 	for name, tc := range map[string]struct {
 		pod    podFacts
@@ -65,6 +72,10 @@ func TestClassify(t *testing.T) {
 		"protects what it cannot ask about":              {started(9*day, 9*day), jobStatus{fault: errors.New("502")}, Protect, Unknown, "502"},
 		"also if that never started":                     {waiting(9 * day), jobStatus{}, Protect, Unknown, ""},
 		"is not fooled by a pod from the future":         {waiting(-time.Hour), unrecorded, Protect, Unknown, ""},
+		"spares a kept pod past its job's timeout":       {keptPastTimeout, unrecorded, Keep, Young, "1m0s more"},
+		"spares a kept pod whose manager has died":       {kept(time.Minute), over(day), Keep, Young, "1m0s more"},
+		"deletes a kept pod whose time is up":            {kept(0), unrecorded, Delete, JobOver, "ended 0s ago"},
+		"leaves that to a manager that has its job":      {kept(0), jobStatus{phase: jobOver, owner: ownerAlive}, Keep, Busy, "a manager has"},
 		"ignores a pause pod":                            {podFacts{pause: true, created: ancient}, over(day), Ignore, Foreign, "pause"},
 		"ignores a stranger":                             {podFacts{created: ancient}, over(day), Ignore, Foreign, ""},
 		"ignores a pod on its way out":                   {podFacts{jobID: 7, terminating: true, created: ancient}, over(day), Ignore, Leaving, ""},
