@@ -6,9 +6,9 @@ import (
 	"errors"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
-	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
 	"github.com/gitlabrunner/gitlab-runner/helpers/cache"
 	"github.com/gitlabrunner/gitlab-runner/helpers/cacheclient"
+	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 )
 
 // checkCache signs as the manager would, and reads as the helper would. It writes nothing.
@@ -32,7 +32,7 @@ func checkCache(ctx context.Context, runner *common.RunnerConfig) []Check {
 
 func probeCache(ctx context.Context, runner *common.RunnerConfig) error {
 	store, storeErr := cache.NewStore(runner, nil)
-	job, jobErr := podspec.TypicalJob(runner)
+	job, jobErr := spec.TypicalJob(runner)
 	if err := errors.Join(storeErr, jobErr); err != nil {
 		return err
 	}

@@ -52,7 +52,7 @@ func checkObjects(ctx context.Context, client *cluster.Client, runner *common.Ru
 
 	var checks []Check
 	if plan.OwnNamespace {
-		own := plan.NamespaceNamed(podspec.JobNamespace(job.ID))
+		own := kube.NewNamespace(podspec.JobNamespace(job.ID), plan.NamespaceLabels)
 		checks = append(checks, namespaceKind.verdict(dryRun(ctx, client.Core.Namespaces().Create, own)),
 			cannotTell(namespaceKind.check, "what the policies and quotas of a job's own namespace admit, since a dry run "+
 				"makes none; a job's objects are tried in namespace "+namespace, "run a job"))
@@ -75,7 +75,7 @@ func checkObjects(ctx context.Context, client *cluster.Client, runner *common.Ru
 
 // planDemandingJob plans a made-up job that needs a Secret and a Service, whatever the config.
 func planDemandingJob(runner *common.RunnerConfig) (*spec.Job, *podspec.Plan, error) {
-	job, err := podspec.TypicalJob(runner)
+	job, err := spec.TypicalJob(runner)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -12,7 +12,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
 	"github.com/gitlabrunner/gitlab-runner/internal/registryauth"
 	"github.com/gitlabrunner/gitlab-runner/internal/version"
 )
@@ -31,7 +30,7 @@ func imageArchitectures(ctx context.Context, c *corev1.Container, secrets []pull
 	}
 	tagged := architectureInTag(ref.Identifier())
 	switch {
-	case tagged != "" && ref.Context().Name() == podspec.HelperRepository:
+	case tagged != "" && ref.Context().Name() == version.HelperRepository:
 	case c.ImagePullPolicy == corev1.PullNever:
 		err = errors.New("its pull policy is never, so no registry has a say")
 	default:

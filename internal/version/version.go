@@ -31,3 +31,6 @@ const Platform = runtime.GOOS + "/" + runtime.GOARCH
 func UserAgent() string {
 	return fmt.Sprintf("%s %s (%s; %s; %s)", Name, Version, Branch, runtime.Version(), Platform)
 }
+
+// HelperRepository holds the official helper images.
+const HelperRepository = "registry.gitlab.com/gitlab-org/gitlab-runner/gitlab-runner-helper"

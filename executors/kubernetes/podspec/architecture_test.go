@@ -21,7 +21,9 @@ func TestTheHelperImageFollowsTheNodesArchitecture(t *testing.T) {
 			strings.Join(terms, "]}, {match_expressions = [") + "]}]\n"
 	}
 	patched := func(patch string) string { return fmt.Sprintf("pod_spec = [{name = 'p', patch = %q}]\n", patch) }
-	official := func(prefix string) string { return HelperRepository + ":" + prefix + "v" + version.UpstreamVersion }
+	official := func(prefix string) string {
+		return version.HelperRepository + ":" + prefix + "v" + version.UpstreamVersion
+	}
 	const (
 		fleet     = "{key = 'fleet', operator = 'In', values = ['ci']}"
 		selectArm = "node_selector = {'kubernetes.io/arch' = 'arm64'}\n"

@@ -15,11 +15,6 @@ func (b *builder) companion(name string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Name: name, Namespace: pod.Namespace, Labels: maps.Clone(pod.Labels)}
 }
 
-// NamespaceNamed returns the namespace to create for a plan with OwnNamespace.
-func (p *Plan) NamespaceNamed(name string) *corev1.Namespace {
-	return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: p.NamespaceLabels}}
-}
-
 // selector picks the pod alone. Eviction fails outright for a pod that two budgets select.
 func (b *builder) selector() map[string]string {
 	return map[string]string{LabelPodName: b.plan.Pod.Labels[LabelPodName]}

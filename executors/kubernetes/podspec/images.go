@@ -16,9 +16,6 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/internal/version"
 )
 
-// HelperRepository holds the official helper images.
-const HelperRepository = "registry.gitlab.com/gitlab-org/gitlab-runner/gitlab-runner-helper"
-
 // architectureTags lists where the official helper's tags spell an architecture in their own way.
 var architectureTags = map[string]string{"amd64": "x86_64", "aarch64": "arm64", "armv6l": "arm", "armv7l": "arm"}
 
@@ -48,7 +45,7 @@ func (b *builder) helperImage(pod *corev1.PodSpec) string {
 	if flavor := b.vars.expand(b.k.GetHelperImageFlavor()); flavor != "" && flavor != "alpine" {
 		tag = flavor + "-" + tag
 	}
-	return HelperRepository + ":" + tag
+	return version.HelperRepository + ":" + tag
 }
 
 func (b *builder) helperArchitectures(pod *corev1.PodSpec) []string {

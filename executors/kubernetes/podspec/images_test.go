@@ -14,7 +14,9 @@ import (
 )
 
 func TestHelperImage(t *testing.T) {
-	official := func(prefix string) string { return HelperRepository + ":" + prefix + "-v" + version.UpstreamVersion }
+	official := func(prefix string) string {
+		return version.HelperRepository + ":" + prefix + "-v" + version.UpstreamVersion
+	}
 	for keys, want := range map[string]string{
 		"":                                 official("x86_64"),
 		"helper_image_flavor = 'ubi-fips'": official("ubi-fips-x86_64"),

@@ -117,7 +117,7 @@ func (c *creator) createNamespace(ctx context.Context) error {
 		return nil
 	}
 	return c.createWithRetry(ctx, "namespace "+c.ref.Namespace, func(ctx context.Context) error {
-		namespace := c.api.opts.Plan.NamespaceNamed(c.ref.Namespace)
+		namespace := kube.NewNamespace(c.ref.Namespace, c.api.opts.Plan.NamespaceLabels)
 		_, err := c.api.core().Namespaces().Create(ctx, namespace, metav1.CreateOptions{}) // RBAC: create namespaces
 		return ignoreExisting(err)
 	})
