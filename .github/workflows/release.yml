@@ -1,4 +1,4 @@
-# Publishes a release when a version tag is pushed. See "Releases" in docs/contributing.md.
+# Publishes a release when a version tag is pushed. See docs/contributing.md#releases.
 name: release
 
 on:

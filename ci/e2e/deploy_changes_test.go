@@ -53,7 +53,7 @@ func TestOurChartSurvivesABadConfigAndANewTokenAndLeavesNoPool(t *testing.T) {
 	}
 	assert.NotContains(t, w.Kubectl("get", "secrets", "-o", "name"), releaseName+"-check")
 
-	// The token is changed as docs/install.md says.
+	// The token is changed as docs/guides/upgrade.md#change-the-token says.
 	records := func() string {
 		return jobs.Kubectl("get", "secrets", "-l", "runner.gitlab.com/job-of", "-o", `jsonpath={..labels.runner\.gitlab\.com/job-of}`)
 	}

@@ -205,8 +205,8 @@ func TestDoctorFindsThePoolOfAnotherRunner(t *testing.T) {
 
 	assert.Regexp(t, `^warning shared nodes: cannot tell whether pools outside namespace`, says(other, fleet("")+pool))
 	w.GrantEverywhere(harness.FullRole)
-	assert.Regexp(t, `^warning .*this runner's jobs can run on .*docs/pool-sizing.md\nwarning .*can run on this pool's nodes`, says(other, fleet("")+pool))
-	assert.Regexp(t, `^warning .*this runner's jobs can run on .*docs/pool-sizing.md$`, says(other, fleet("")), "with no pool")
+	assert.Regexp(t, `^warning .*this runner's jobs can run on .*docs/guides/size-the-pool.md#fleets-that-share-nodes\nwarning .*can run on this pool's nodes`, says(other, fleet("")+pool))
+	assert.Regexp(t, `^warning .*this runner's jobs can run on .*docs/guides/size-the-pool.md#fleets-that-share-nodes$`, says(other, fleet("")), "with no pool")
 	assert.Empty(t, says(other, fleet("-apart")+pool), "on other nodes")
 	assert.Empty(t, says(other, fleet("")+poolOf("pause_pod_priority_class_name = 'ranked'", "idle_count = 1")), "ranked")
 	assert.Empty(t, says("", fleet("")+pool), "the runner's own pool")

@@ -111,10 +111,10 @@ func TestReplayOfTheManagersLogAgreesWithTheCluster(t *testing.T) {
 	t.Logf("%d of %d jobs warm; mean wait %.1f s in the cluster, %.1f s replayed", present.Warm, len(jobs), waited/float64(len(jobs)), present.MeanWait)
 }
 
-// The recipes of docs/pool-sizing.md. Each node has two slots; a large job takes two, and a small one takes one.
+// The recipes of docs/guides/size-the-pool.md#fleets-that-share-nodes. Each node has two slots; a large job takes two, and a small one takes one.
 func TestFleetsThatShareNodes(t *testing.T) {
 	t.Parallel()
-	const pointer = "docs/pool-sizing.md"
+	const pointer = "docs/guides/size-the-pool.md#fleets-that-share-nodes"
 	type fleets struct {
 		w            *harness.World
 		large, small harness.Config

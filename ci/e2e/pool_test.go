@@ -184,7 +184,7 @@ metadata: {name: shared-cache}
 spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}, volumeName: $NAMESPACE}
 `, w.Dir+"/volume"))
 	config := poolSlots(t, w, map[string]int{"node1": 2, "node2": 2})
-	// The ReadWriteOnce recipe of docs/warm-capacity.md.
+	// The ReadWriteOnce recipe of docs/reference/job-pods.md#a-shared-readwriteonce-volume.
 	config.Kubernetes += `
 pod_labels = {claim = "shared-cache"}
 [[runners.kubernetes.volumes.pvc]]

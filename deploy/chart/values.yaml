@@ -53,7 +53,7 @@ commonAnnotations: {}
 
 rbac:
   create: true
-  # false makes no ClusterRole. docs/permissions.md says what then stops working.
+  # false makes no ClusterRole. docs/reference/permissions.md says what then stops working.
   clusterRole: true
   # More namespaces in which jobs run, for namespace_overwrite_allowed.
   jobNamespaces: []

@@ -17,12 +17,12 @@ func TestVersionHasUpstreamsSixLines(t *testing.T) {
 
 func TestEveryCommandHasHelpWithAnExample(t *testing.T) {
 	c := newCLI(t)
-	manual, err := os.ReadFile("../../docs/commands.md")
+	manual, err := os.ReadFile("../../docs/reference/commands.md")
 	require.NoError(t, err)
 	for _, cmd := range commands(newApp(io.Discard)) {
 		assert.NotEmpty(t, cmd.Short, cmd.Name())
 		assert.Regexp(t, `(?s)Examples:\n.*`+cmd.Name(), c.run(0, cmd.Name(), "--help"))
-		assert.True(t, strings.Contains(string(manual), "`"+cmd.Name()+"`"), "docs/commands.md lacks %s", cmd.Name())
+		assert.True(t, strings.Contains(string(manual), "`"+cmd.Name()+"`"), "docs/reference/commands.md lacks %s", cmd.Name())
 	}
 }
 

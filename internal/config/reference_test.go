@@ -16,26 +16,29 @@ import (
 
 var update = flag.Bool("update", false, "rewrite the generated parts of docs/")
 
-// generated matches the part of a page that a test writes.
-var generated = regexp.MustCompile(`(?s)(<!-- generated[^>]*-->\n).*(<!-- end of generated -->)`)
+// generated matches a part of the page that a test writes.
+var generated = regexp.MustCompile(`(?s)(<!-- generated[^>]*-->\n).*?(<!-- end of generated -->)`)
 
 func TestGeneratedDocsAreFresh(t *testing.T) {
-	for path, content := range map[string]string{
-		"../../docs/settings.md":    settingsReference(),
-		"../../docs/differences.md": unsupportedReference(),
-	} {
-		page, err := os.ReadFile(path)
-		require.NoError(t, err)
-		marks := generated.FindSubmatchIndex(page)
-		require.NotNil(t, marks, "%s has lost its markers", path)
+	const path = "../../docs/reference/settings.md"
+	page, err := os.ReadFile(path)
+	require.NoError(t, err)
+	parts := []string{settingsReference(), unsupportedReference()}
+	marks := generated.FindAllSubmatchIndex(page, -1)
+	require.Len(t, marks, len(parts), "%s has lost its markers", path)
 
-		fresh := string(page[:marks[3]]) + content + "\n" + string(page[marks[4]:])
-		if *update {
-			require.NoError(t, os.WriteFile(path, []byte(fresh), 0o644))
-			continue
-		}
-		assert.Equal(t, fresh, string(page), "%s is stale; run: go test ./internal/config -run Generated -update", path)
+	fresh, copied := "", 0
+	for i, mark := range marks {
+		fresh += string(page[copied:mark[3]]) + parts[i] + "\n"
+		copied = mark[4]
 	}
+	fresh += string(page[copied:])
+
+	if *update {
+		require.NoError(t, os.WriteFile(path, []byte(fresh), 0o644))
+		return
+	}
+	assert.Equal(t, fresh, string(page), "%s is stale; run: go test ./internal/config -run Generated -update", path)
 }
 
 // settingsReference has a section for each table with keys. A table like an earlier one refers to it.

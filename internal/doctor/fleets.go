@@ -70,7 +70,7 @@ func pausePodOf(ctx context.Context, client *cluster.Client, pool *appsv1.Deploy
 // judgeFleet compares this runner's pods with a pause pod of another runner, whose jobs go where that goes.
 // As for lint, pools of different priority classes show that someone has chosen whose pause pods go first.
 func judgeFleet(own *common.KubernetesAutoscalerConfig, a *autoscaler.Admission, pool string, theirs *corev1.PodSpec) []Check {
-	const mend = `give each runner its own node_selector, or see "Fleets that share nodes" in docs/pool-sizing.md`
+	const mend = `give each runner its own node_selector, or see docs/guides/size-the-pool.md#fleets-that-share-nodes`
 	if own.Enabled() && own.GetPausePodPriorityClassName() != theirs.PriorityClassName {
 		return nil
 	}

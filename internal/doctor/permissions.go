@@ -57,7 +57,7 @@ var (
 )
 
 // permissions lists every API call that the runner makes. Tests hold it to the RBAC comments beside the
-// calls, and docs/permissions.md to it.
+// calls, and docs/reference/permissions.md to it.
 var permissions = []permission{
 	{everyJob, "create get delete", "pods", jobsNamespace, false, "no job can run"},
 	{everyJob, "create", "pods/exec", jobsNamespace, false, "no job can run"},

@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
-var update = flag.Bool("update", false, "rewrite the table in docs/permissions.md")
+var update = flag.Bool("update", false, "rewrite the table in docs/reference/permissions.md")
 
 // rbacComment matches such as "// RBAC: list, watch pods", up to the resource's group.
 var rbacComment = regexp.MustCompile(`// RBAC: ((?:(?:create|get|list|watch|update|patch|delete)(?:,| and)? )+)([a-z/]+)`)
@@ -48,7 +48,7 @@ func TestTheTableListsTheCallsThatTheCodeMakes(t *testing.T) {
 }
 
 func TestTheManualHasTheTable(t *testing.T) {
-	const page, header = "../../docs/permissions.md", "| Feature | Resource | Verbs | Scope | Needed | Without it |\n|---|---|---|---|---|---|\n"
+	const page, header = "../../docs/reference/permissions.md", "| Feature | Resource | Verbs | Scope | Needed | Without it |\n|---|---|---|---|---|---|\n"
 	var table strings.Builder
 	for _, p := range permissions {
 		needed := "yes"

@@ -26,7 +26,7 @@ func sharedNodeTraps(runner *common.RunnerConfig, all []*common.RunnerConfig) []
 		return nil
 	}
 	return []trap{{"kubernetes.autoscaler", fmt.Sprintf("the jobs of %s can run on this pool's nodes, and preempt its pause pods; "+
-		`give each runner its own node_selector, or see "Fleets that share nodes" in docs/pool-sizing.md`, strings.Join(others, ", "))}}
+		`give each runner its own node_selector, or see docs/guides/size-the-pool.md#fleets-that-share-nodes`, strings.Join(others, ", "))}}
 }
 
 // poolsAreRanked reports whether the two have pools of different priority classes, which shows that their author

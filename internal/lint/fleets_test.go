@@ -42,7 +42,7 @@ func TestFleetsThatShareNodes(t *testing.T) {
 			require.Len(t, traps, len(tc.warned))
 			for i, runner := range tc.warned {
 				assert.Equal(t, runner+".kubernetes.autoscaler", traps[i].Key)
-				assert.Contains(t, traps[i].Message, "docs/pool-sizing.md")
+				assert.Contains(t, traps[i].Message, "docs/guides/size-the-pool.md#fleets-that-share-nodes")
 				assert.NotContains(t, traps[i].Message, runner)
 			}
 		})

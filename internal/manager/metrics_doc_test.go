@@ -36,7 +36,7 @@ func TestTheMetricsPageListsExactlyWhatIsRegistered(t *testing.T) {
 	registered := catalogue{labels: map[string]string{}}
 	assemble(Process{Log: logrus.New()}, registered)
 
-	page, err := os.ReadFile("../../docs/metrics.md")
+	page, err := os.ReadFile("../../docs/reference/metrics.md")
 	require.NoError(t, err)
 	documented := map[string]string{}
 	spelling := strings.NewReplacer("`", "", " ", "", "R", "runner,runner_name,system_id")

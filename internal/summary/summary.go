@@ -1,5 +1,5 @@
 // Package summary is the entry with which the manager's log closes each job. Its field names are stable, and
-// docs/usage.md describes them. A field that is not known is left out.
+// docs/reference/usage.md describes them. A field that is not known is left out.
 package summary
 
 import (

@@ -131,7 +131,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The pool of {{ $labels.runner_name }} has a problem: {{ $labels.problem }}"
-          description: You may be paying for room that jobs cannot use. The manager's log has the mend.
+          description: You may be paying for room that jobs cannot use. The manager's log says how to fix it.
 
       - alert: GitLabRunnerPoolShort
         expr: >-
