@@ -1,28 +1,20 @@
 package config
 
 import (
-	"bytes"
-	"encoding/json"
 	"go/ast"
 	"go/constant"
-	"go/importer"
-	"go/parser"
-	"go/token"
 	"go/types"
-	"io"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 	"gitlab.com/gitlab-org/gitlab-runner/helpers/featureflags"
+
+	"github.com/gitlabrunner/gitlab-runner/internal/programtest"
 )
 
-const module = "github.com/gitlabrunner/gitlab-runner"
+const module = programtest.Module
 
 // A setting that we accept works, or says that it does not. Reading it only to check it is not working.
 func TestEverySettingIsUsedOrListedAsUnsupported(t *testing.T) {
@@ -60,40 +52,38 @@ func usedByTheProgram(t *testing.T) map[string]bool {
 	}
 
 	// Dependencies come first, so common's methods are known before anything calls them.
-	for _, pkg := range typeCheckProgram(t) {
-		switch pkg.path {
+	for _, pkg := range programtest.Packages(t) {
+		var declarations []ast.Decl
+		for _, file := range pkg.Files {
+			declarations = append(declarations, file.Decls...)
+		}
+		switch pkg.Path {
 		case module + "/internal/config", module + "/internal/lint":
 		case module + "/common":
-			for _, declaration := range pkg.declarations {
+			for _, declaration := range declarations {
 				if method, ok := declaration.(*ast.FuncDecl); ok && method.Recv != nil {
-					viaMethod[member(pkg.info.TypeOf(method.Recv.List[0].Type), method.Name.Name)] = pkg.names(method)
+					viaMethod[member(pkg.Info.TypeOf(method.Recv.List[0].Type), method.Name.Name)] = namesIn(pkg.Info, method)
 				}
 			}
 		default:
-			for _, declaration := range pkg.declarations {
-				mark(pkg.names(declaration))
+			for _, declaration := range declarations {
+				mark(namesIn(pkg.Info, declaration))
 			}
 		}
 	}
 	return used
 }
 
-type checkedPackage struct {
-	path         string
-	declarations []ast.Decl
-	info         *types.Info
-}
-
-func (p checkedPackage) names(root ast.Node) (names []string) {
+func namesIn(info *types.Info, root ast.Node) (names []string) {
 	for node := range ast.Preorder(root) {
-		if selector, ok := node.(*ast.SelectorExpr); ok && p.info.Selections[selector] != nil {
-			names = append(names, member(p.info.Selections[selector].Recv(), selector.Sel.Name))
+		if selector, ok := node.(*ast.SelectorExpr); ok && info.Selections[selector] != nil {
+			names = append(names, member(info.Selections[selector].Recv(), selector.Sel.Name))
 		}
-		if call, ok := node.(*ast.CallExpr); ok && p.info.Types[call.Fun].IsType() {
-			names = append(names, fieldsOf(p.info.TypeOf(call.Args[0]))...)
+		if call, ok := node.(*ast.CallExpr); ok && info.Types[call.Fun].IsType() {
+			names = append(names, fieldsOf(info.TypeOf(call.Args[0]))...)
 		}
 		if expression, ok := node.(ast.Expr); ok {
-			if value := p.info.Types[expression].Value; value != nil && value.Kind() == constant.String {
+			if value := info.Types[expression].Value; value != nil && value.Kind() == constant.String {
 				names = append(names, constant.StringVal(value))
 			}
 		}
@@ -113,46 +103,4 @@ func fieldsOf(owner types.Type) (names []string) {
 
 func member(owner types.Type, name string) string {
 	return strings.TrimPrefix(strings.TrimPrefix(owner.String(), "*"), module+"/common.") + "." + name
-}
-
-// typeCheckProgram checks each of the binary's own packages against its compiled imports.
-func typeCheckProgram(t *testing.T) []checkedPackage {
-	list := exec.CommandContext(t.Context(), "go", "list", "-deps", "-export", "-json=ImportPath,Dir,GoFiles,Export", module+"/internal/commands")
-	// Under the race detector cgo is on, and the whole program would be compiled once more for that.
-	list.Env, list.Stderr = append(os.Environ(), "CGO_ENABLED=0"), t.Output()
-	listing, err := list.Output()
-	require.NoError(t, err)
-
-	files := token.NewFileSet()
-	exports := map[string]string{}
-	checker := types.Config{Importer: importer.ForCompiler(files, "gc", func(path string) (io.ReadCloser, error) {
-		return os.Open(exports[path])
-	})}
-
-	var checked []checkedPackage
-	for stream := json.NewDecoder(bytes.NewReader(listing)); stream.More(); {
-		var listed struct {
-			ImportPath, Dir, Export string
-			GoFiles                 []string
-		}
-		require.NoError(t, stream.Decode(&listed))
-		exports[listed.ImportPath] = listed.Export
-		if !strings.HasPrefix(listed.ImportPath, module) {
-			continue
-		}
-		pkg := checkedPackage{path: listed.ImportPath, info: &types.Info{
-			Types:      map[ast.Expr]types.TypeAndValue{},
-			Selections: map[*ast.SelectorExpr]*types.Selection{},
-		}}
-		var syntax []*ast.File
-		for _, name := range listed.GoFiles {
-			file, err := parser.ParseFile(files, filepath.Join(listed.Dir, name), nil, parser.SkipObjectResolution)
-			require.NoError(t, err)
-			syntax, pkg.declarations = append(syntax, file), append(pkg.declarations, file.Decls...)
-		}
-		_, err := checker.Check(listed.ImportPath, files, syntax, pkg.info)
-		require.NoError(t, err)
-		checked = append(checked, pkg)
-	}
-	return checked
 }
