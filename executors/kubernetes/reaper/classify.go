@@ -82,7 +82,7 @@ type jobStatus struct {
 }
 
 // classify decides on a pod. It serves both the scan and the fresh read before a deletion.
-func classify(pod podFacts, e jobStatus, limits *common.KubernetesReaperConfig, now time.Time) Verdict {
+func classify(pod podFacts, status jobStatus, limits *common.KubernetesReaperConfig, now time.Time) Verdict {
 	switch {
 	case pod.pause:
 		return newVerdict(Ignore, Foreign, "a pause pod")
@@ -92,25 +92,25 @@ func classify(pod podFacts, e jobStatus, limits *common.KubernetesReaperConfig, 
 		return newVerdict(Ignore, Leaving, "already being deleted")
 	case now.Before(pod.keptUntil):
 		return newVerdict(Keep, Young, "its job has failed, and has asked that it be kept for %s more", age(now, pod.keptUntil))
-	case !pod.keptUntil.IsZero() && e.phase == jobUnrecorded:
+	case !pod.keptUntil.IsZero() && status.phase == jobUnrecorded:
 		return newVerdict(Delete, JobOver, "its job has failed, and the time for which it was kept ended %s ago", age(pod.keptUntil, now))
 	}
 	var v Verdict
-	switch e.phase {
+	switch status.phase {
 	case jobLive:
 		v = classifyLive(pod, limits, now)
 	case jobOver:
-		v = classifyOver(pod, e.overSince, limits, now)
+		v = classifyOver(pod, status.overSince, limits, now)
 	case jobUnrecorded:
 		return classifyUnrecorded(pod, now)
 	default:
-		return newVerdict(Protect, Unknown, "cannot tell whether its job is live: %v", e.fault)
+		return newVerdict(Protect, Unknown, "cannot tell whether its job is live: %v", status.fault)
 	}
 	// Whatever GitLab says, a pod is its owner's to remove.
 	switch {
-	case v.Action != Delete, e.owner == ownerGone:
+	case v.Action != Delete, status.owner == ownerGone:
 		return v
-	case e.owner == ownerAlive:
+	case status.owner == ownerAlive:
 		return newVerdict(Keep, Busy, "a manager has its job")
 	}
 	return newVerdict(Keep, Busy, "a manager may have its job: none has been watched for %s yet", store.TakeoverAfter)

@@ -91,24 +91,34 @@ func TestClassify(t *testing.T) {
 func TestNoThresholdsEndangerALiveJobOrAnUnknownOne(t *testing.T) {
 	random := rand.New(rand.NewPCG(3, 4))
 	span := func() time.Duration { return time.Duration(1 + random.Int64N(int64(4*day))) }
+	deletions := 0
 	for range 5000 {
 		limits := &common.KubernetesReaperConfig{PendingMaxAge: span(), IdleMaxAge: span(), BusyMaxAge: span()}
 		ran := span()
 		pod := []podFacts{waiting(span()), started(ran+span(), ran)}[random.IntN(2)]
-		e := jobStatus{phase: []jobPhase{jobUnknown, jobLive, jobOver}[random.IntN(3)], owner: store.Liveness(random.IntN(4))}
-		if classify(pod, e, limits, now).Action != Delete {
+		status := jobStatus{phase: []jobPhase{jobUnknown, jobLive, jobOver}[random.IntN(3)], owner: store.Liveness(random.IntN(4))}
+		if classify(pod, status, limits, now).Action != Delete {
 			continue
 		}
-		require.NotEqual(t, jobUnknown, e.phase)
-		require.Equal(t, ownerGone, e.owner)
-		if e.phase == jobLive && !pod.started.IsZero() {
+		deletions++
+		require.NotEqual(t, jobUnknown, status.phase)
+		require.Equal(t, ownerGone, status.owner)
+		if status.phase == jobLive && !pod.started.IsZero() {
 			require.GreaterOrEqual(t, ran, limits.BusyMaxAge)
 		}
 	}
+	assert.Greater(t, deletions, 100, "too few cases reach the assertions")
 }
 
 func TestDeletionLimit(t *testing.T) {
-	for pods, want := range map[int]int{0: 10, 109: 10, 110: 11, 5000: 500} {
-		assert.Equal(t, want, deletionLimit(pods))
+	for name, tc := range map[string]struct{ pods, want int }{
+		"no pods":                    {pods: 0, want: 10},
+		"a tenth rounds down":        {pods: 109, want: 10},
+		"a tenth is above the least": {pods: 110, want: 11},
+		"many pods":                  {pods: 5000, want: 500},
+	} {
+		t.Run(name, func(t *testing.T) {
+			assert.Equal(t, tc.want, deletionLimit(tc.pods))
+		})
 	}
 }

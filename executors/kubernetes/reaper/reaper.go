@@ -130,7 +130,7 @@ func (r *Reaper) Sweep(ctx context.Context, dryRun bool) (Report, error) {
 		core:        conn.client.API.Core,
 		source:      lookup{jobs: conn.jobs, gitlab: opts.GitLab, owns: opts.Owns, limits: limits, clock: opts.Clock},
 		namespace:   k.GetNamespace(),
-		patient:     r.foundOver == nil,
+		watchOwners: r.foundOver == nil,
 		clock:       opts.Clock,
 		counters:    opts.Metrics.of(opts.Runner, opts.SystemID),
 		limits:      limits,

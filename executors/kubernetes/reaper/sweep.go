@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,7 +18,6 @@ import (
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
-	"github.com/gitlabrunner/gitlab-runner/internal/backoff"
 	"github.com/gitlabrunner/gitlab-runner/internal/kube/store"
 )
 
@@ -31,7 +30,7 @@ const (
 	// deletionGrace is in seconds. Nothing in the pod is worth waiting for, but zero would drop the pod from
 	// the API while its containers still run.
 	deletionGrace = 1
-	// watchInterval is how often a patient sweep looks at an owner again.
+	// watchInterval is how often a sweep with watchOwners looks at an owner again.
 	watchInterval = store.TakeoverAfter / 10
 )
 
@@ -57,14 +56,14 @@ type jobStatusSource interface {
 type sweep struct {
 	core        corev1client.CoreV1Interface
 	source      jobStatusSource
-	clock       clock.PassiveClock
+	clock       clock.Clock
 	counters    counters
 	limits      *common.KubernetesReaperConfig
 	shortTokens []string
 	namespace   string // the runner's own
 	dryRun      bool
-	// patient has the sweep watch an owner until it has shown itself or is gone, for lack of a next sweep.
-	patient bool
+	// watchOwners is set for a sweep that no other follows. It watches each owner until that shows life or counts as gone.
+	watchOwners bool
 	// namespacePerJob says that a namespace named for a pod's job was made for it.
 	namespacePerJob bool
 	// overSince is when a pod's job, which GitLab now says is over, is taken to have ended.
@@ -131,26 +130,30 @@ func (s *sweep) page(ctx context.Context, namespace string, options metav1.ListO
 	return s.core.Pods(namespace).List(ctx, options) // RBAC: list pods
 }
 
+// scan judges every pod. With watchOwners it judges again those that are kept only until their owner counts as gone.
 func (s *sweep) scan(ctx context.Context, pods []podFacts) []Finding {
-	findings, settled := make([]Finding, len(pods)), make([]bool, len(pods))
-	for deadline := time.Now().Add(store.TakeoverAfter + 2*watchInterval); ; {
-		var workers sync.WaitGroup
-		for first := range lookupWorkers {
-			workers.Go(func() {
-				for i := first; i < len(pods); i += lookupWorkers {
-					if !settled[i] {
-						var status jobStatus
-						findings[i], status = s.evaluate(ctx, pods[i])
-						settled[i] = !s.waitsForOwner(pods[i], findings[i], status)
-					}
-				}
+	findings, decided := make([]Finding, len(pods)), make([]bool, len(pods))
+	deadline := s.clock.Now().Add(store.TakeoverAfter + 2*watchInterval)
+	for {
+		var workers errgroup.Group
+		workers.SetLimit(lookupWorkers)
+		for i, pod := range pods {
+			if decided[i] {
+				continue
+			}
+			workers.Go(func() error {
+				finding, status := s.evaluate(ctx, pod)
+				findings[i], decided[i] = finding, !s.waitsForOwner(pod, finding, status)
+				return nil
 			})
 		}
-		workers.Wait()
-		if !s.patient || !slices.Contains(settled, false) || time.Now().After(deadline) {
+		_ = workers.Wait() // Each fault is in its pod's finding.
+		if !s.watchOwners || !slices.Contains(decided, false) || s.clock.Now().After(deadline) {
 			return findings
 		}
-		if err := backoff.Sleep(ctx, watchInterval); err != nil {
+		select {
+		case <-s.clock.After(watchInterval):
+		case <-ctx.Done():
 			return findings
 		}
 	}
@@ -164,16 +167,16 @@ func (s *sweep) waitsForOwner(pod podFacts, f Finding, status jobStatus) bool {
 }
 
 func (s *sweep) evaluate(ctx context.Context, pod podFacts) (Finding, jobStatus) {
-	var e jobStatus
+	var status jobStatus
 	if pod.dependsOnJob() {
 		ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 		defer cancel()
-		e = s.source.lookUp(ctx, pod)
-		if e.phase == jobOver {
-			e.overSince = s.overSince(pod)
+		status = s.source.lookUp(ctx, pod)
+		if status.phase == jobOver {
+			status.overSince = s.overSince(pod)
 		}
 	}
-	return Finding{Pod: pod.NamespacedName, JobID: pod.jobID, Verdict: classify(pod, e, s.limits, s.clock.Now()), Err: e.fault}, e
+	return Finding{Pod: pod.NamespacedName, JobID: pod.jobID, Verdict: classify(pod, status, s.limits, s.clock.Now()), Err: status.fault}, status
 }
 
 // remove judges a pod afresh, and deletes it only as it then was.
@@ -181,31 +184,31 @@ func (s *sweep) remove(ctx context.Context, scanned podFacts) Finding {
 	ctx, cancel := context.WithTimeout(ctx, 2*stepTimeout)
 	defer cancel()
 	finding := Finding{Pod: scanned.NamespacedName, JobID: scanned.jobID}
-	unless := func(v Verdict, err error) Finding {
+	withVerdict := func(v Verdict, err error) Finding {
 		finding.Verdict, finding.Err = v, err
 		return finding
 	}
 	fresh, err := s.core.Pods(scanned.Namespace).Get(ctx, scanned.Name, metav1.GetOptions{}) // RBAC: get pods
 	switch {
 	case apierrors.IsNotFound(err), err == nil && fresh.UID != scanned.uid:
-		return unless(newVerdict(Ignore, Leaving, "gone since the scan"), nil)
+		return withVerdict(newVerdict(Ignore, Leaving, "gone since the scan"), nil)
 	case err != nil:
-		return unless(newVerdict(Protect, Unknown, "cannot read it again: %v", err), err)
+		return withVerdict(newVerdict(Protect, Unknown, "cannot read it again: %v", err), err)
 	}
 
 	pod := factsOf(fresh, s.shortTokens, s.namespace)
-	finding, e := s.evaluate(ctx, pod)
+	finding, status := s.evaluate(ctx, pod)
 	switch {
 	case finding.Action == Keep:
-		return unless(newVerdict(Keep, Changed, "changed since the scan; %s", finding.Detail), nil)
+		return withVerdict(newVerdict(Keep, Changed, "changed since the scan; %s", finding.Detail), nil)
 	case finding.Action != Delete:
 		return finding
 	}
 	var endErr, deleteErr error
-	claimErr := s.source.whileOwning(ctx, e, func(ctx context.Context) bool {
-		if e.phase == jobLive {
+	claimErr := s.source.whileOwning(ctx, status, func(ctx context.Context) bool {
+		if status.phase == jobLive {
 			// The job ends first, so that its log names the cause.
-			endErr = s.source.endJob(ctx, pod, e, finding.Detail)
+			endErr = s.source.endJob(ctx, pod, status, finding.Detail)
 		}
 		if endErr == nil {
 			deleteErr = s.delete(ctx, pod)
@@ -214,11 +217,11 @@ func (s *sweep) remove(ctx context.Context, scanned podFacts) Finding {
 	})
 	switch {
 	case apierrors.IsConflict(claimErr), apierrors.IsNotFound(claimErr), apierrors.IsConflict(deleteErr):
-		return unless(newVerdict(Keep, Changed, "changed just before its deletion"), nil)
+		return withVerdict(newVerdict(Keep, Changed, "changed just before its deletion"), nil)
 	case claimErr != nil:
-		return unless(newVerdict(Protect, Unknown, "%v", claimErr), claimErr)
+		return withVerdict(newVerdict(Protect, Unknown, "%v", claimErr), claimErr)
 	case endErr != nil:
-		return unless(newVerdict(Protect, Unknown, "cannot tell GitLab that %s: %v", finding.Detail, endErr), endErr)
+		return withVerdict(newVerdict(Protect, Unknown, "cannot tell GitLab that %s: %v", finding.Detail, endErr), endErr)
 	case !apierrors.IsNotFound(deleteErr):
 		finding.Err = deleteErr
 	}

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -24,27 +25,29 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
+	"k8s.io/utils/clock"
 	clocktesting "k8s.io/utils/clock/testing"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
+	"github.com/gitlabrunner/gitlab-runner/internal/kube/store"
 )
 
 // scene is an API server that has only pods, and the jobStatusSource on their jobs. It stages the races that a
 // real cluster cannot be made to repeat.
 type scene struct {
-	mu       sync.Mutex
-	pods     []corev1.Pod
-	pages    int
-	events   []string
-	inquired map[int64]int
+	mu      sync.Mutex
+	pods    []corev1.Pod
+	pages   int
+	events  []string
+	lookups map[int64]int
 	// answer is called with the lock held, and told how often the job has been asked about.
 	answer              func(pod *corev1.Pod, times int) jobStatus
 	endJobErr, claimErr error
 }
 
 func newScene(pods int, answer func(*corev1.Pod, int) jobStatus) *scene {
-	s := &scene{answer: answer, inquired: map[int64]int{}}
+	s := &scene{answer: answer, lookups: map[int64]int{}}
 	for id := 1; id <= pods; id++ {
 		name := strconv.Itoa(id)
 		s.pods = append(s.pods, corev1.Pod{
@@ -60,8 +63,8 @@ func newScene(pods int, answer func(*corev1.Pod, int) jobStatus) *scene {
 	return s
 }
 
-func always(e jobStatus) func(*corev1.Pod, int) jobStatus {
-	return func(*corev1.Pod, int) jobStatus { return e }
+func always(status jobStatus) func(*corev1.Pod, int) jobStatus {
+	return func(*corev1.Pod, int) jobStatus { return status }
 }
 
 func (s *scene) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -95,8 +98,8 @@ func (s *scene) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (s *scene) lookUp(_ context.Context, pod podFacts) jobStatus {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.inquired[pod.jobID]++
-	return s.answer(&s.pods[pod.jobID-1], s.inquired[pod.jobID])
+	s.lookups[pod.jobID]++
+	return s.answer(&s.pods[pod.jobID-1], s.lookups[pod.jobID])
 }
 
 func (s *scene) endJob(_ context.Context, pod podFacts, _ jobStatus, _ string) error {
@@ -120,7 +123,7 @@ func (s *scene) sweep(t testing.TB, dryRun bool) (Report, counters) {
 	core, err := corev1client.NewForConfig(&rest.Config{Host: server.URL, QPS: -1, ContentConfig: rest.ContentConfig{ContentType: "application/json"}})
 	require.NoError(t, err)
 	pass := &sweep{
-		core: core, source: s, clock: clocktesting.NewFakePassiveClock(now), limits: defaults, dryRun: dryRun,
+		core: core, source: s, clock: clocktesting.NewFakeClock(now), limits: defaults, dryRun: dryRun,
 		counters: NewMetrics(nil).of(&common.RunnerConfig{}, ""), shortTokens: []string{"abcdefghi"}, overSince: podFacts.lastEvent,
 	}
 	pods, err := pass.list(t.Context(), "ci")
@@ -204,6 +207,38 @@ func TestAJobThatSomeoneElseClaimsFirstIsLeftAlone(t *testing.T) {
 	report, _ := s.sweep(t, false)
 	assert.Equal(t, Changed, report.Findings[0].Reason)
 	assert.Empty(t, s.events)
+}
+
+func TestALoneSweepWatchesAnOwner(t *testing.T) {
+	const never = 1000
+	for name, tc := range map[string]struct {
+		// The owner is undecided for that many lookups, and from then on it is known as then.
+		undecidedFor int
+		then         store.Liveness
+		want         Action
+		waits        time.Duration
+	}{
+		"it is gone at once": {then: ownerGone, want: Delete},
+		"it stays silent":    {undecidedFor: 10, then: ownerGone, want: Delete, waits: store.TakeoverAfter},
+		"it shows life":      {undecidedFor: 2, then: ownerAlive, want: Keep, waits: 2 * watchInterval},
+		"it is never known":  {undecidedFor: never, want: Keep, waits: store.TakeoverAfter + 3*watchInterval},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				source := newScene(1, func(_ *corev1.Pod, times int) jobStatus {
+					if times <= tc.undecidedFor {
+						return jobStatus{phase: jobOver, owner: ownerUndecided}
+					}
+					return jobStatus{phase: jobOver, owner: tc.then}
+				})
+				pass := &sweep{source: source, clock: clock.RealClock{}, limits: defaults, watchOwners: true, overSince: podFacts.lastEvent}
+				began := time.Now()
+				findings := pass.scan(t.Context(), []podFacts{{jobID: 1, created: began.Add(-time.Hour)}})
+				assert.Equal(t, tc.want, findings[0].Action)
+				assert.Equal(t, tc.waits, time.Since(began))
+			})
+		})
+	}
 }
 
 func TestFactsOf(t *testing.T) {
