@@ -86,9 +86,11 @@ func TestOurChartGrantsOnlyWhatTheConfigUses(t *testing.T) {
 		"no ClusterRole":  {values: "rbac: {clusterRole: false}", fewer: []string{"/ get nodes"}},
 		"no RBAC":         {values: "rbac: {create: false}", fewer: sets.List(base)},
 	} {
-		grants := chartGrants(t, w, c.kubernetes, c.values)
-		assert.ElementsMatch(t, c.more, sets.List(grants.Difference(base)), name)
-		assert.ElementsMatch(t, c.fewer, sets.List(base.Difference(grants)), name)
+		w.Run(name, func(t *testing.T) {
+			grants := chartGrants(t, w, c.kubernetes, c.values)
+			assert.ElementsMatch(t, c.more, sets.List(grants.Difference(base)))
+			assert.ElementsMatch(t, c.fewer, sets.List(base.Difference(grants)))
+		})
 	}
 }
 
@@ -109,9 +111,11 @@ func TestOurChartsDefaultsLoadAndItsFaultsAreNamed(t *testing.T) {
 		"tokens.CI_SERVER_TOKEN.secret=a": "already set by tokenSecret",
 		"serviceAccount.create=false":     "set serviceAccount.name",
 	} {
-		output, err := helm(w, "template", ourChart, "--set", requiredValues, "--set", values)
-		assert.Error(t, err, values)
-		assert.Contains(t, output, want)
+		w.Run(values, func(t *testing.T) {
+			output, err := helm(w, "template", ourChart, "--set", requiredValues, "--set", values)
+			assert.Error(t, err)
+			assert.Contains(t, output, want)
+		})
 	}
 
 	output, err := helm(w, "template", ourChart, "--set", requiredValues+",imagePullSecrets={login},monitoring.labels.release=kps",

@@ -4,11 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"log"
-	"net"
-	"net/http"
-	"net/http/httptest"
 	"os"
 	"os/exec"
 	"slices"
@@ -18,7 +13,6 @@ import (
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/name"
-	"github.com/google/go-containerregistry/pkg/registry"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -51,14 +45,9 @@ func pushRelease(t *testing.T, w *harness.World) name.Tag {
 		t.Skip("LEFT OUT:", err)
 	}
 	require.NoError(t, err)
-	listener, err := net.Listen("tcp", cluster.Hub+":0")
-	require.NoError(t, err)
-	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: registry.New(registry.Logger(log.New(io.Discard, "", 0)))}}
-	server.Start()
-	t.Cleanup(server.Close)
-	w.AllowRegistry(listener.Addr().String())
+	address := w.ServeRegistry(harness.NewRegistry())
 
-	tag, err := name.NewTag(fmt.Sprintf("%s/ci/gitlab-runner:%s", listener.Addr(), w.Namespace), name.Insecure)
+	tag, err := name.NewTag(fmt.Sprintf("%s/ci/gitlab-runner:%s", address, w.Namespace), name.Insecure)
 	require.NoError(t, err)
 	require.NoError(t, images.Push(w.Ctx, tag, index))
 	return tag

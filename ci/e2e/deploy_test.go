@@ -40,7 +40,7 @@ func TestOurChartKeepsTheJobAndThePoolThroughARollout(t *testing.T) {
 	t.Parallel()
 	w := harness.New(t)
 	w.UseGitLab(gitlab.Options{TLS: true})
-	w.Kubectl("label", "namespace", w.Namespace, "pod-security.kubernetes.io/enforce=restricted")
+	restrictNamespace(w)
 	createSecrets(w)
 	r := installChart(t, w, ourChart, "--values", w.WriteFile("values.yaml", restrictedValues), "--set",
 		fmt.Sprintf("image=%s,gitlabUrl=%s,tokenSecret=token,certsSecret=certs,colour=red", pushRelease(t, w), w.GitLab.URL))

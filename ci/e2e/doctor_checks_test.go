@@ -100,7 +100,9 @@ func TestDoctorCatchesAWebhookThatConstrainsOnePodAlone(t *testing.T) {
 		"the job's pod":                   {arm, `^fault placement: no node can take a job's pod: .* no value of kubernetes.io/arch`},
 		"both pods exempt":                {arm + exempt + poolOf("pause_"+exempt, "idle_count = 1"), `^ok placement`},
 	} {
-		assert.Regexp(t, tc.want, doctorSays(t, runner, "placement", harness.Config{Kubernetes: tc.keys}), name)
+		w.Run(name, func(t *testing.T) {
+			assert.Regexp(t, tc.want, doctorSays(t, runner, "placement", harness.Config{Kubernetes: tc.keys}))
+		})
 	}
 }
 

@@ -122,16 +122,41 @@ func TestDoctorNamesEachFault(t *testing.T) {
 	unreachableCache := "[runners.cache]\nType = 's3'\ns3 = {ServerAddress = '" + w.FreeAddress() +
 		"', Insecure = true, BucketName = 'cache', BucketLocation = 'here', AccessKey = 'a', SecretKey = 'b'}"
 
-	for want, config := range map[string]harness.Config{
-		`(?m)^cache: cannot be used: .*connection refused => correct`: {Runner: unreachableCache},
-		`^config: .*cpu_request`:                                           {Kubernetes: `cpu_request = "2 cores"`},
-		`^token: GitLab refuses .* => create a runner`:                     {Runner: `token = "glrt-revoked0123456789"`},
-		`^cluster: .*connection refused => run doctor where`:               {Kubernetes: `host = "https://` + w.FreeAddress() + `"`},
-		`^job pod: is refused: .*"absent" not found => create the service`: {Kubernetes: `service_account = "absent"`},
-		`^priority class: absent, for jobs, does not exist => kubectl`:     {Kubernetes: `priority_class_name = "absent"`},
-		`^permission: may not update deployments.apps .*verbs: \[update\]`: {Kubernetes: poolOf("", "idle_count = 1")},
+	for name, tc := range map[string]struct {
+		want   string
+		config harness.Config
+	}{
+		"an unreachable cache": {
+			want:   `(?m)^cache: cannot be used: .*connection refused => correct`,
+			config: harness.Config{Runner: unreachableCache},
+		},
+		"a wrong quantity": {
+			want: `^config: .*cpu_request`, config: harness.Config{Kubernetes: `cpu_request = "2 cores"`},
+		},
+		"a revoked token": {
+			want:   `^token: GitLab refuses .* => create a runner`,
+			config: harness.Config{Runner: `token = "glrt-revoked0123456789"`},
+		},
+		"an unreachable cluster": {
+			want:   `^cluster: .*connection refused => run doctor where`,
+			config: harness.Config{Kubernetes: `host = "https://` + w.FreeAddress() + `"`},
+		},
+		"a missing service account": {
+			want:   `^job pod: is refused: .*"absent" not found => create the service`,
+			config: harness.Config{Kubernetes: `service_account = "absent"`},
+		},
+		"a missing priority class": {
+			want:   `^priority class: absent, for jobs, does not exist => kubectl`,
+			config: harness.Config{Kubernetes: `priority_class_name = "absent"`},
+		},
+		"a missing permission": {
+			want:   `^permission: may not update deployments.apps .*verbs: \[update\]`,
+			config: harness.Config{Kubernetes: poolOf("", "idle_count = 1")},
+		},
 	} {
-		assert.Regexp(t, want, doctorFaults(t, runner, config))
+		w.Run(name, func(t *testing.T) {
+			assert.Regexp(t, tc.want, doctorFaults(t, runner, tc.config))
+		})
 	}
 
 	restrictNamespace(w)

@@ -25,14 +25,22 @@ func TestTheShellIsFoundAnewForEachStage(t *testing.T) {
 	}
 	// A static busybox can always start its own shell, so losing them all takes another image.
 	debian := w.Image("debian", images.Spec{Packages: []string{"dash"}})
-	for job, says := range map[*gitlab.Job]string{
-		submit(image, "rm -rf /bin /usr /workspace"):                              "after: sh",
-		submit(image, "mkdir -p /usr/local/bin; cp /usr/bin/bash /usr/local/bin"): "after: /usr/local/bin/bash",
-		submit(debian, "rm /bin/bash /bin/dash"):                                  "No shell is left to run this stage",
+	for name, tc := range map[string]struct {
+		job  *gitlab.Job
+		says string
+	}{
+		"only busybox is left": {job: submit(image, "rm -rf /bin /usr /workspace"), says: "after: sh"},
+		"a better shell appears": {
+			job:  submit(image, "mkdir -p /usr/local/bin; cp /usr/bin/bash /usr/local/bin"),
+			says: "after: /usr/local/bin/bash",
+		},
+		"no shell is left": {job: submit(debian, "rm /bin/bash /bin/dash"), says: "No shell is left to run this stage"},
 	} {
-		w.Finish(job, gitlab.Success)
-		assert.Contains(t, job.Log(), says)
-		assert.NotContains(t, job.Log(), "getcwd")
+		w.Run(name, func(t *testing.T) {
+			w.Finish(tc.job, gitlab.Success)
+			assert.Contains(t, tc.job.Log(), tc.says)
+			assert.NotContains(t, tc.job.Log(), "getcwd")
+		})
 	}
 }
 

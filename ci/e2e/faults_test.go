@@ -131,23 +131,35 @@ func TestFailuresNameTheirCause(t *testing.T) {
 		},
 	}})
 
-	assertFailed(t, w, oom, "runner_system_failure", "exceeded limit", `"build" ran out of memory (OOMKilled)`, "48Mi")
-	assertFailed(t, w, bare, "runner_configuration_error", "does not have a shell")
-	assertFailed(t, w, missing, "runner_external_dependency_failure", `cannot pull image "e2e.invalid/missing:1"`)
-	assertFailed(t, w, steps, "runner_configuration_error", "`run:` steps are not supported")
-	assertFailed(t, w, huge, "runner_configuration_error", "variable HUGE is too large")
-	w.AwaitLog(service, "has exited with code 3")
-	service.Release("on")
-	w.Finish(service, gitlab.Success)
-	assert.Subset(t, service.Lines(), []string{"no-data-dir", "usage-text"})
-
-	w.Kubectl("label", "namespace", w.Namespace, "pod-security.kubernetes.io/enforce=restricted")
-	w.Until("admission knows of the label", func() bool {
-		probe := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "probe"}, Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "a", Image: "a"}}}}
-		_, err := w.Core.Pods(w.Namespace).Create(w.Ctx, probe, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
-		return err != nil
+	for name, tc := range map[string]struct {
+		job    *gitlab.Job
+		reason string
+		says   []string
+	}{
+		"out of memory":           {job: oom, reason: "runner_system_failure", says: []string{"exceeded limit", `"build" ran out of memory (OOMKilled)`, "48Mi"}},
+		"no shell":                {job: bare, reason: "runner_configuration_error", says: []string{"does not have a shell"}},
+		"an unreachable registry": {job: missing, reason: "runner_external_dependency_failure", says: []string{`cannot pull image "e2e.invalid/missing:1"`}},
+		"run steps":               {job: steps, reason: "runner_configuration_error", says: []string{"`run:` steps are not supported"}},
+		"a huge variable":         {job: huge, reason: "runner_configuration_error", says: []string{"variable HUGE is too large"}},
+	} {
+		w.Run(name, func(t *testing.T) { assertFailed(t, w, tc.job, tc.reason, tc.says...) })
+	}
+	w.Run("services that end", func(t *testing.T) {
+		w.AwaitLog(service, "has exited with code 3")
+		service.Release("on")
+		w.Finish(service, gitlab.Success)
+		assert.Subset(t, service.Lines(), []string{"no-data-dir", "usage-text"})
 	})
-	assertFailed(t, w, w.Script("true"), "runner_system_failure", "violates PodSecurity")
+
+	w.Run("Pod Security", func(t *testing.T) {
+		restrictNamespace(w)
+		w.Until("admission knows of the label", func() bool {
+			probe := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "probe"}, Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "a", Image: "a"}}}}
+			_, err := w.Core.Pods(w.Namespace).Create(w.Ctx, probe, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+			return err != nil
+		})
+		assertFailed(t, w, w.Script("true"), "runner_system_failure", "violates PodSecurity")
+	})
 	w.AwaitNoLeftovers()
 }
 
@@ -164,19 +176,26 @@ patch = '{"volumes": [{"name": "scripts", "emptyDir": {"medium": "Memory", "size
 	overflows := w.Submit(gitlab.JobSpec{Script: []string{"head -c 2m /dev/zero | tr '\\0' x", "exit 6"}, Vars: inSmallFolder})
 	floods := w.Submit(gitlab.JobSpec{Script: []string{"head -c 100m /dev/zero | tr '\\0' x", "@on", "exit 5"}, Hold: []string{"on"}})
 
-	w.Finish(wipes, gitlab.Success)
-	assert.Subset(t, wipes.Lines(), []string{"still-here", "after"})
-	assert.Contains(t, wipes.Log(), "emptied the runner's own folder")
-	w.Finish(fills, gitlab.Failed)
-	assert.Contains(t, fills.Log(), "no space is left in the runner's own folder")
-	assert.Equal(t, 6, w.Finish(overflows, gitlab.Failed).ExitCode)
-	assert.Contains(t, overflows.Log(), "No more output is collected")
-
-	pod := w.Reach(floods, "on")
-	assert.Equal(t, "9437184", strings.TrimSpace(w.Kubectl("exec", pod.Name, "-c", "helper", "--", "sh", "-c", "head -c 9437184 /logs-*/log | wc -c; find /logs-*/log -size +9300k")))
-	floods.Release("on")
-	assert.Equal(t, 5, w.Finish(floods, gitlab.Failed).ExitCode)
-	assert.Less(t, runner.Usage().PeakMemory, int64(100<<20), "the manager has held the line")
+	w.Run("it empties the runner's folder", func(t *testing.T) {
+		w.Finish(wipes, gitlab.Success)
+		assert.Subset(t, wipes.Lines(), []string{"still-here", "after"})
+		assert.Contains(t, wipes.Log(), "emptied the runner's own folder")
+	})
+	w.Run("it fills the runner's folder", func(t *testing.T) {
+		w.Finish(fills, gitlab.Failed)
+		assert.Contains(t, fills.Log(), "no space is left in the runner's own folder")
+	})
+	w.Run("its output fills that folder", func(t *testing.T) {
+		assert.Equal(t, 6, w.Finish(overflows, gitlab.Failed).ExitCode)
+		assert.Contains(t, overflows.Log(), "No more output is collected")
+	})
+	w.Run("it prints one endless line", func(t *testing.T) {
+		pod := w.Reach(floods, "on")
+		assert.Equal(t, "9437184", strings.TrimSpace(w.Kubectl("exec", pod.Name, "-c", "helper", "--", "sh", "-c", "head -c 9437184 /logs-*/log | wc -c; find /logs-*/log -size +9300k")))
+		floods.Release("on")
+		assert.Equal(t, 5, w.Finish(floods, gitlab.Failed).ExitCode)
+		assert.Less(t, runner.Usage().PeakMemory, int64(100<<20), "the manager has kept the line in memory")
+	})
 }
 
 func TestCancelAndAbortEndAStubbornScript(t *testing.T) {

@@ -3,12 +3,7 @@ package e2e
 import (
 	"encoding/base64"
 	"fmt"
-	"io"
-	"log"
-	"net"
 	"net/http"
-	"net/http/httptest"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -16,7 +11,6 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
-	"github.com/google/go-containerregistry/pkg/registry"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -40,11 +34,8 @@ type privateRegistry struct {
 
 func startPrivateRegistry(t *testing.T, w *harness.World) *privateRegistry {
 	t.Helper()
-	r := &privateRegistry{address: w.FreeAddress()}
-	listener, err := net.Listen("tcp", r.address)
-	require.NoError(t, err)
-	store := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
-	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.HandlerFunc(func(out http.ResponseWriter, in *http.Request) {
+	r, store := &privateRegistry{}, harness.NewRegistry()
+	r.address = w.ServeRegistry(http.HandlerFunc(func(out http.ResponseWriter, in *http.Request) {
 		r.stall.RLock()
 		defer r.stall.RUnlock()
 		switch user, password, _ := in.BasicAuth(); {
@@ -58,10 +49,7 @@ func startPrivateRegistry(t *testing.T, w *harness.World) *privateRegistry {
 		default:
 			store.ServeHTTP(out, in)
 		}
-	})}}
-	server.Start()
-	t.Cleanup(server.Close)
-	w.AllowRegistry(r.address)
+	}))
 	return r
 }
 
@@ -117,8 +105,7 @@ func TestPrivateImagesAndPullPolicies(t *testing.T) {
 		w.Finish(job, gitlab.Success)
 		assert.Contains(t, job.Lines(), image)
 	}
-	assert.NotEqual(t, "script_failure", w.Finish(stranger, gitlab.Failed).FailureReason)
-	assert.Contains(t, stranger.Log(), strangerImage)
+	assertFailed(t, w, stranger, "runner_configuration_error", "cannot pull image", strangerImage)
 
 	// Only the node has the image now, so the first policy fails and the second finds it.
 	r.emptied.Store(true)
@@ -189,7 +176,7 @@ func TestPullSecretsAndTheManagersDockerConfig(t *testing.T) {
 	job := w.Submit(gitlab.JobSpec{Image: image, Services: []gitlab.M{{"name": second.push(t, w, "service")}}, Script: []string{"cat /origin", "@up"}, Hold: []string{"up"}})
 	name := w.Reach(job, "up").Name
 	w.Until("all containers run", func() bool {
-		return !strings.Contains(w.Kubectl("get", "pod", name, "-o=jsonpath={.status.containerStatuses[*].ready}"), "false")
+		return w.Kubectl("get", "pod", name, "-o=jsonpath={.status.containerStatuses[*].ready}") == "true true true"
 	})
 	job.Release("up")
 	w.Finish(job, gitlab.Success)
@@ -213,14 +200,28 @@ func TestEntrypointsAndFileOwners(t *testing.T) {
 			Variables: []gitlab.Variable{{Key: "SECRET", Value: "a-masked-greeting", Masked: true}},
 		})
 	}
-	for job, want := range map[*gitlab.Job][]string{
-		submit("FF_KUBERNETES_HONOR_ENTRYPOINT"):                                      {"entered: by-image", "entering with [MASKED]"},
-		submit("FF_KUBERNETES_HONOR_ENTRYPOINT", "env", "ENTERED=by-job", "sh", "-c"): {"entered: by-job", "file: 0:0 666"},
-		submit("FF_DISABLE_UMASK_FOR_KUBERNETES_EXECUTOR"):                            {"entered: no", "file: 1000:1000 644"},
+	for name, tc := range map[string]struct {
+		job  *gitlab.Job
+		want []string
+	}{
+		"the image's entrypoint": {
+			job:  submit("FF_KUBERNETES_HONOR_ENTRYPOINT"),
+			want: []string{"entered: by-image", "entering with [MASKED]"},
+		},
+		"the job's entrypoint": {
+			job:  submit("FF_KUBERNETES_HONOR_ENTRYPOINT", "env", "ENTERED=by-job", "sh", "-c"),
+			want: []string{"entered: by-job", "file: 0:0 666"},
+		},
+		"no umask": {
+			job:  submit("FF_DISABLE_UMASK_FOR_KUBERNETES_EXECUTOR"),
+			want: []string{"entered: no", "file: 1000:1000 644"},
+		},
 	} {
-		w.Finish(job, gitlab.Success)
-		for _, text := range want {
-			assert.Contains(t, job.Log(), text)
-		}
+		w.Run(name, func(t *testing.T) {
+			w.Finish(tc.job, gitlab.Success)
+			for _, text := range tc.want {
+				assert.Contains(t, tc.job.Log(), text)
+			}
+		})
 	}
 }

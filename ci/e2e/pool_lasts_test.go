@@ -36,7 +36,8 @@ func poolKeptBy(r *harness.Runner) func(corev1.Pod) bool {
 func poolRange(w *harness.World, since time.Time) (least, most int) {
 	pods, least := map[string]bool{}, 1<<30
 	for _, event := range w.PodEvents() {
-		if delete(pods, event.Pod.Name); event.Type != watch.Deleted && event.Pod.DeletionTimestamp == nil && event.Pod.Labels[harness.PauseLabel] != "" {
+		delete(pods, event.Pod.Name)
+		if event.Type != watch.Deleted && event.Pod.DeletionTimestamp == nil && event.Pod.Labels[harness.PauseLabel] != "" {
 			pods[event.Pod.Name] = true
 		}
 		if event.Time.After(since) {

@@ -121,7 +121,7 @@ func TestPoolInARestrictedNamespaceGivesWayToAFullQuota(t *testing.T) {
 	t.Parallel()
 	w := harness.New(t)
 	w.Grant(harness.StockRole)
-	w.Kubectl("label", "namespace", w.Namespace, "pod-security.kubernetes.io/enforce=restricted")
+	restrictNamespace(w)
 	w.Apply(`{apiVersion: v1, kind: ResourceQuota, metadata: {name: two}, spec: {hard: {requests.memory: 64Mi, limits.memory: 4Gi, limits.cpu: 8}}}`)
 	runner := w.Start(harness.Config{Kubernetes: `
 cpu_request = "1m"

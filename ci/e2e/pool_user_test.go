@@ -55,7 +55,7 @@ func TestPoolNamesAUserOnlyForAnImageThatNeedsOne(t *testing.T) {
 	t.Parallel()
 	w := harness.New(t)
 	w.Grant(harness.StockRole)
-	w.Kubectl("label", "namespace", w.Namespace, "pod-security.kubernetes.io/enforce=restricted")
+	restrictNamespace(w)
 	runner := w.Start(harness.Config{Kubernetes: poolOf("", "idle_count = 2")})
 	w.AwaitPausePods(2, poolRunsAs(standardPauseImage, 0))
 

@@ -2,8 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -35,12 +33,9 @@ func startRunnersRegistry(t *testing.T, w *harness.World) (r *privateRegistry, s
 }
 
 // nodesWith asks each node's runtime whether it has the image.
-func nodesWith(t *testing.T, w *harness.World, image string) (nodes []string) {
+func nodesWith(w *harness.World, image string) (nodes []string) {
 	for _, node := range cluster.Nodes {
-		list, err := exec.CommandContext(w.Ctx, filepath.Join(w.Cluster.BinDir(), "ctr"),
-			"--address", filepath.Join(w.Cluster.Dir, node, "containerd.sock"), "--namespace", "k8s.io", "images", "list", "--quiet").Output()
-		require.NoError(t, err)
-		if slices.Contains(strings.Fields(string(list)), image) {
+		if slices.Contains(strings.Fields(w.Ctr(node, "images", "list", "--quiet")), image) {
 			nodes = append(nodes, node)
 		}
 	}
@@ -76,7 +71,7 @@ func TestPrepullReachesOnlyThePoolsNodeAndRunsNothing(t *testing.T) {
 	t.Parallel()
 	w := harness.New(t)
 	w.Grant(harness.StockRole)
-	w.Kubectl("label", "namespace", w.Namespace, "pod-security.kubernetes.io/enforce=restricted")
+	restrictNamespace(w)
 	r, secret := startRunnersRegistry(t, w)
 	missing, asRoot, forbidden := r.name(w, "missing"), r.push(t, w, "root"), r.push(t, w, "nested/forbidden")
 	runnable := r.pushSpec(t, w, "runnable", images.Spec{User: "1000", Entrypoint: []string{"sleep", "inf"}})
@@ -97,9 +92,9 @@ func TestPrepullReachesOnlyThePoolsNodeAndRunsNothing(t *testing.T) {
 	awaitImage(w, runner, noShell, "pulled")
 	assert.Equal(t, []string{harness.HelperImage(), missing, asRoot, runnable, noShell}, imagesTried(w)[:5])
 	for _, image := range []string{asRoot, runnable, noShell} {
-		assert.Equal(t, []string{"node2"}, nodesWith(t, w, image), image)
+		assert.Equal(t, []string{"node2"}, nodesWith(w, image), image)
 	}
-	assert.Empty(t, nodesWith(t, w, forbidden))
+	assert.Empty(t, nodesWith(w, forbidden))
 	for _, pod := range pullPodsMade(w) {
 		assert.Equal(t, map[string]string{"team": "ci", pullPodLabel: pod.Labels[pullPodLabel]}, pod.Labels)
 		assert.Equal(t, "idle", pod.Annotations["cost"])
@@ -157,7 +152,7 @@ func TestPrepullRecentTakesOnlyWhatAnyJobCouldPull(t *testing.T) {
 	open("node2")
 	runner.Configure(config(1))
 	awaitImage(w, runner, shared, "pulled")
-	assert.Equal(t, cluster.Nodes, nodesWith(t, w, shared))
+	assert.Equal(t, cluster.Nodes, nodesWith(w, shared))
 	assert.Equal(t, []string{harness.HelperImage(), shared}, imagesTried(w))
 	_, metrics := runner.Get("/metrics")
 	assert.NotContains(t, metrics+runner.Log(), "a-masked-name")

@@ -93,8 +93,10 @@ func TestServicesAreUpBeforeUserCode(t *testing.T) {
 		},
 	}
 	for name, c := range cases {
-		w.Finish(c.job, gitlab.Success)
-		assert.Contains(t, c.job.Log(), c.says, name)
+		w.Run(name, func(t *testing.T) {
+			w.Finish(c.job, gitlab.Success)
+			assert.Contains(t, c.job.Log(), c.says)
+		})
 	}
 	assert.NotContains(t, cases["a service that dies"].job.Log(), "did not listen")
 

@@ -299,14 +299,23 @@ func TestVaultSecrets(t *testing.T) {
 	w.Finish(job, gitlab.Success)
 	assert.Subset(t, job.Lines(), []string{"shown [MASKED] [MASKED]", "PA$$WORD-FROM-VAULT TOKEN-FROM-VERSION-ONE", "FIRST-LINE", "SECOND-LINE"})
 
-	for says, secret := range map[string]gitlab.M{
-		"permission denied":                    secret("kv-v2", "secret", "other", "password", true),
-		"secret not found: DB":                 secret("kv-v2", "secret", "prod", "typo", true),
-		`provider "akeyless" is not supported`: {"akeyless": gitlab.M{"name": "db"}},
+	for name, tc := range map[string]struct {
+		says   string
+		secret gitlab.M
+	}{
+		"a path that the role may not read": {
+			says: "permission denied", secret: secret("kv-v2", "secret", "other", "password", true),
+		},
+		"a missing field": {says: "secret not found: DB", secret: secret("kv-v2", "secret", "prod", "typo", true)},
+		"another provider": {
+			says: `provider "akeyless" is not supported`, secret: gitlab.M{"akeyless": gitlab.M{"name": "db"}},
+		},
 	} {
-		refused := submit(gitlab.M{"DB": secret}, "true")
-		assert.Equal(t, "runner_configuration_error", w.Finish(refused, gitlab.Failed).FailureReason)
-		assert.Contains(t, refused.Log(), says)
+		w.Run(name, func(t *testing.T) {
+			refused := submit(gitlab.M{"DB": tc.secret}, "true")
+			assert.Equal(t, "runner_configuration_error", w.Finish(refused, gitlab.Failed).FailureReason)
+			assert.Contains(t, refused.Log(), tc.says)
+		})
 	}
 	pods := map[string]bool{}
 	for _, event := range w.PodEvents() {

@@ -71,7 +71,7 @@ func (b *bench) strangers() {
 	peak := func() int64 {
 		runner := b.Start(harness.Config{Kubernetes: "[runners.kubernetes.reaper]\ninterval = \"2s\"\n[[runners.kubernetes.autoscaler.policy]]\nidle_count = 1"})
 		defer runner.Kill()
-		b.awaitRoom(b.Script("sleep 5"))
+		b.awaitPodGone(b.Script("sleep 5"))
 		return runner.Usage().PeakMemory
 	}
 	memory("Manager peak memory, alone", peak())

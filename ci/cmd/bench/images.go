@@ -2,17 +2,12 @@ package main
 
 import (
 	"fmt"
-	"io"
-	"log"
-	"net"
 	"net/http"
-	"net/http/httptest"
 	"path"
 	"sync"
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/name"
-	"github.com/google/go-containerregistry/pkg/registry"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/stretchr/testify/require"
 
@@ -32,19 +27,14 @@ const (
 
 // startRegistry returns a function that publishes an image which no node has, and which takes pullTime to pull.
 func (b *bench) startRegistry() (publish func() string) {
-	address, store := b.FreeAddress(), registry.New(registry.Logger(log.New(io.Discard, "", 0)))
-	listener, err := net.Listen("tcp", address)
-	require.NoError(b.t, err)
+	store := harness.NewRegistry()
 	var slowBlobs sync.Map
-	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	address := b.ServeRegistry(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if _, slow := slowBlobs.Load(path.Base(r.URL.Path)); slow && r.Method == http.MethodGet {
 			time.Sleep(pullTime)
 		}
 		store.ServeHTTP(w, r)
-	})}}
-	server.Start()
-	b.t.Cleanup(server.Close)
-	b.AllowRegistry(address)
+	}))
 
 	count := 0
 	return func() string {
@@ -65,7 +55,7 @@ func (b *bench) startRegistry() (publish func() string) {
 // firstLine runs a job, and returns the time from its pickup to its script's first line.
 func (b *bench) firstLine(image string) time.Duration {
 	job := b.Submit(gitlab.JobSpec{Image: image, Script: []string{"@first"}})
-	b.awaitRoom(job)
+	b.awaitPodGone(job)
 	return job.Reached("first")[0].Sub(job.Status().PickedAt)
 }
 

@@ -43,13 +43,13 @@ func (b *bench) start() {
 		floors = append(floors, b.floor(1, harness.BashImage))
 	}
 	b.Start(harness.Config{})
-	b.awaitRoom(b.Script("true")) // what a runner does only once is not a job's cost
+	b.awaitPodGone(b.Script("true")) // what a runner does only once is not a job's cost
 	settle(1)
 
 	since := time.Now()
 	for range *rounds {
 		job := b.Submit(gitlab.JobSpec{Script: []string{"@first"}, After: []string{"true"}})
-		gone, status := b.awaitRoom(job), job.Status()
+		gone, status := b.awaitPodGone(job), job.Status()
 		first = append(first, job.Reached("first")[0].Sub(status.PickedAt))
 		whole = append(whole, status.FinishedAt.Sub(status.PickedAt))
 		freed = append(freed, gone.Sub(status.FinishedAt))
@@ -63,8 +63,8 @@ func (b *bench) start() {
 	apiCalls("API calls per job", b.APICalls(since), float64(*rounds))
 }
 
-// awaitRoom waits for the job to succeed, and returns when its pod left the API server.
-func (b *bench) awaitRoom(job *gitlab.Job) (gone time.Time) {
+// awaitPodGone waits for the job to succeed, and returns when its pod left the API server.
+func (b *bench) awaitPodGone(job *gitlab.Job) (gone time.Time) {
 	b.Finish(job, gitlab.Success)
 	b.Until("the job's pod is gone", func() bool {
 		for _, event := range b.PodEvents() {
@@ -85,7 +85,7 @@ func (b *bench) burst() {
 	all, took := b.runAtOnce(*jobs)
 	var picked, gone []time.Time
 	for _, job := range all {
-		picked, gone = append(picked, job.Status().PickedAt), append(gone, b.awaitRoom(job))
+		picked, gone = append(picked, job.Status().PickedAt), append(gone, b.awaitPodGone(job))
 	}
 	b.AwaitNoLeftovers()
 	used := runner.Usage()

@@ -49,7 +49,8 @@ func run(ctx context.Context) error {
 	}
 	var index v1.ImageIndex
 	err = progress.Step("Building the image in "+*out, func() error {
-		if index, err = release.Build(ctx); err != nil {
+		index, err = release.Build(ctx)
+		if err != nil {
 			return err
 		}
 		return save(index)
@@ -72,7 +73,8 @@ func describe(ctx context.Context) (release images.Release, err error) {
 	release.Binaries = flag.Args()
 	release.Labels = map[string]string{annotation + "title": "gitlab-runner", annotation + "version": *version, annotation + "revision": *revision}
 	if *sources != "" {
-		if release.Sources, err = filepath.Abs(*sources); err != nil {
+		release.Sources, err = filepath.Abs(*sources)
+		if err != nil {
 			return release, err
 		}
 		if _, err := os.Stat(release.Sources); err != nil {

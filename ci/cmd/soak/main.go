@@ -37,8 +37,8 @@ type soak struct {
 	deck               []fault
 	started, lastStep  time.Time
 
-	jobs      []*trial
-	sightings *sightings
+	jobs      []*soakJob
+	observer  *observer
 	managers  []*manager // the present ones
 	runners   []*harness.Runner
 	processes []*process // every run of a manager so far
@@ -63,7 +63,7 @@ func main() {
 			jobDice: rand.New(rand.NewPCG(*seed, 1)), faultDice: rand.New(rand.NewPCG(*seed, 2)),
 		}
 		s.Patience = 5 * time.Minute
-		s.sightings = watchJobs(s.World)
+		s.observer = watchJobs(s.World)
 		for range *managers {
 			m := s.newManager()
 			s.managers = append(s.managers, m)
@@ -112,14 +112,14 @@ func (s *soak) runWhile(more func() bool) {
 			}
 		}
 		if len(s.jobs) < *total && len(open) < *concurrent {
-			s.jobs = append(s.jobs, newTrial(s.GitLab, s.jobDice))
+			s.jobs = append(s.jobs, newSoakJob(s.GitLab, s.jobDice))
 		}
 	}
 }
 
 // open lists the jobs that may still end.
-func (s *soak) open() []*trial {
-	return slices.DeleteFunc(slices.Clone(s.jobs), func(job *trial) bool { return job.Status().Finished() || s.isLost(job) })
+func (s *soak) open() []*soakJob {
+	return slices.DeleteFunc(slices.Clone(s.jobs), func(job *soakJob) bool { return job.Status().Finished() || s.isLost(job) })
 }
 
 func (s *soak) say(format string, args ...any) {

@@ -70,7 +70,7 @@ func (s *soak) checkManagers() {
 }
 
 // pickedBy returns the process to which GitLab gave the job, or nil.
-func (s *soak) pickedBy(job *trial) *process {
+func (s *soak) pickedBy(job *soakJob) *process {
 	status := job.Status()
 	for _, p := range slices.Backward(s.processes) {
 		// A request that a process sent just before its death may be answered after its successor has started.
@@ -90,7 +90,7 @@ func (s *soak) canWrite(p *process) bool {
 
 // wasTerminated says that a process which had the job, from GitLab or by a takeover, got SIGTERM before
 // the job ended.
-func (s *soak) wasTerminated(job *trial) bool {
+func (s *soak) wasTerminated(job *soakJob) bool {
 	mention := regexp.MustCompile(`\bjob=` + strconv.FormatInt(job.ID, 10) + `\b`)
 	return slices.ContainsFunc(s.processes, func(p *process) bool {
 		if p.terminated.IsZero() || job.Status().FinishedAt.Before(p.terminated) {

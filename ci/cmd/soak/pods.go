@@ -40,11 +40,11 @@ type podFault struct {
 }
 
 func (f podFault) begin(s *soak, choice int) *activeFault {
-	job := pick(s.open(), choice, func(job *trial) bool { return job.removedPod == "" && s.sightings.of(job).livePod != "" })
+	job := pick(s.open(), choice, func(job *soakJob) bool { return job.removedPod == "" && s.observer.of(job).livePod != "" })
 	if job == nil || s.apiDown {
 		return nil
 	}
-	name := s.sightings.of(job).livePod
+	name := s.observer.of(job).livePod
 	target := fmt.Sprintf("job %d", job.ID)
 	if f.hold && (slices.Contains(s.held, name) || s.patchPod(name, addFinalizer) != nil) {
 		return nil

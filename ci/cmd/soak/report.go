@@ -14,7 +14,7 @@ func (s *soak) report() {
 	wrong, repeated, slowest := 0, 0, time.Duration(0)
 	for _, job := range s.jobs {
 		e := s.evidenceOf(job, updates)
-		ending, problems := judge(e)
+		ending, problems := checkEvidence(e)
 		if len(problems) > 0 {
 			wrong++
 			s.t.Errorf("job %d: %q (pod removed: %t, SIGTERM: %t)", job.ID, problems, e.podRemoved, e.terminated)

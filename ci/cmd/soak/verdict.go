@@ -42,8 +42,8 @@ type evidence struct {
 	terminated                         bool
 }
 
-// judge says how the job has ended. The outcome counts only if there are no problems.
-func judge(e evidence) (outcome, []string) {
+// checkEvidence says how the job has ended. The outcome counts only if there are no problems.
+func checkEvidence(e evidence) (outcome, []string) {
 	var problems []string
 	expect := func(holds bool, format string, args ...any) {
 		if !holds {

@@ -10,7 +10,7 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/ci/internal/gitlab"
 )
 
-func TestJudge(t *testing.T) {
+func TestCheckEvidence(t *testing.T) {
 	const one, two, after = "out 1 [MASKED]", "out 2 [MASKED]", "out success"
 	type edit func(*evidence)
 	output := func(lines ...string) edit { return func(e *evidence) { e.output = lines } }
@@ -70,7 +70,7 @@ func TestJudge(t *testing.T) {
 			for _, apply := range tc.edits {
 				apply(&e)
 			}
-			got, problems := judge(e)
+			got, problems := checkEvidence(e)
 			if tc.problem != "" {
 				assert.Contains(t, strings.Join(problems, "\n"), tc.problem)
 				return

@@ -105,7 +105,8 @@ func (s store) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	err := writeFile(string(s), func(file io.Writer) (err error) {
 		var content io.Reader = r.Body
 		if form, notForm := r.MultipartReader(); notForm == nil {
-			if content, err = form.NextPart(); err != nil {
+			content, err = form.NextPart()
+			if err != nil {
 				return err
 			}
 		}

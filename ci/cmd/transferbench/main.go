@@ -61,16 +61,19 @@ func main() {
 
 func run(ctx context.Context, helper string, scale float64, rounds int) (err error) {
 	paths := map[string]string{}
-	if paths["helper"], err = filepath.Abs(helper); err != nil {
+	paths["helper"], err = filepath.Abs(helper)
+	if err != nil {
 		return err
 	}
 	for _, program := range []tools.Program{tools.Time, tools.Zip, tools.Unzip, tools.Zstd} {
-		if paths[program.Name], err = tools.Get(ctx, program); err != nil {
+		paths[program.Name], err = tools.Get(ctx, program)
+		if err != nil {
 			return err
 		}
 	}
 	b := bench{timer: paths["time"], rounds: rounds}
-	if b.dir, err = os.MkdirTemp("", "transferbench"); err != nil {
+	b.dir, err = os.MkdirTemp("", "transferbench")
+	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(b.dir)

@@ -88,7 +88,8 @@ func load(dir string) (*Cluster, error) {
 		return nil, err
 	}
 	c := &Cluster{Dir: dir}
-	if c.pid, err = readPID(c.path("pid", "init")); err != nil {
+	c.pid, err = readPID(c.path("pid", "init"))
+	if err != nil {
 		return nil, fmt.Errorf("no cluster in %s: %w", dir, err)
 	}
 	return c, nil

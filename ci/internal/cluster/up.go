@@ -39,7 +39,8 @@ func Up(ctx context.Context, dir string, lifetime Lifetime) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	if dir, err = filepath.Abs(dir); err != nil {
+	dir, err = filepath.Abs(dir)
+	if err != nil {
 		return nil, err
 	}
 	if err := os.Mkdir(dir, 0o700); err != nil {
@@ -107,7 +108,8 @@ func (c *Cluster) boot(lifetime Lifetime) error {
 		"ETCD_UNSUPPORTED_ARCH=arm64",
 	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: namespaces, Setsid: true}
-	if c.tether, err = cmd.StdinPipe(); err != nil {
+	c.tether, err = cmd.StdinPipe()
+	if err != nil {
 		return err
 	}
 	if err := cmd.Start(); err != nil {

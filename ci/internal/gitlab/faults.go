@@ -60,7 +60,8 @@ func (s *Server) takeFault(route Route) Fault {
 	}
 	for _, fault := range s.faults {
 		if fault.Route.covers(route) {
-			if fault.Times--; fault.Times == 0 {
+			fault.Times--
+			if fault.Times == 0 {
 				s.removeFault(fault)
 			}
 			return *fault

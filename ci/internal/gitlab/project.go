@@ -142,7 +142,8 @@ func (s *Server) projectAt(path string) (project *Project, rest string) {
 	defer s.mu.Unlock()
 	for name, project := range s.projects {
 		if rest, found := strings.CutPrefix(path, "/"+name); found {
-			if rest = strings.TrimPrefix(rest, ".git"); strings.HasPrefix(rest, "/info/") || strings.HasPrefix(rest, "/git-") {
+			rest = strings.TrimPrefix(rest, ".git")
+			if strings.HasPrefix(rest, "/info/") || strings.HasPrefix(rest, "/git-") {
 				return project, rest
 			}
 		}

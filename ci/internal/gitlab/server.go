@@ -91,17 +91,20 @@ func withDefaults(o Options) Options {
 }
 
 func (s *Server) start() (err error) {
-	if s.git, s.gitCore, err = tools.GetGit(context.Background()); err != nil {
+	s.git, s.gitCore, err = tools.GetGit(context.Background())
+	if err != nil {
 		return err
 	}
-	if s.dir, err = os.MkdirTemp("", "gitlab-"); err != nil {
+	s.dir, err = os.MkdirTemp("", "gitlab-")
+	if err != nil {
 		return err
 	}
 	config, err := s.tlsConfig()
 	if err != nil {
 		return err
 	}
-	if s.URL, err = s.serve(http.HandlerFunc(s.dispatch), config); err != nil {
+	s.URL, err = s.serve(http.HandlerFunc(s.dispatch), config)
+	if err != nil {
 		return err
 	}
 	// Gates have a port of their own, which neither TLS nor an outage affects.
@@ -115,7 +118,8 @@ func (s *Server) tlsConfig() (config *tls.Config, err error) {
 	if !s.options.TLS {
 		return nil, nil
 	}
-	if s.CA, err = certs.NewCA(); err != nil {
+	s.CA, err = certs.NewCA()
+	if err != nil {
 		return nil, err
 	}
 	pair, err := s.CA.Issue("gitlab", s.options.Host)

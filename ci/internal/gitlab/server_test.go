@@ -128,26 +128,42 @@ func TestTracePatches(t *testing.T) {
 }
 
 func TestFinalUpdate(t *testing.T) {
-	for checksum, fits := range map[string]bool{"crc32:00000000": true, "crc32:00000001": false} {
-		s := start(t)
-		job, path := running(t, s, nil)
-		job.DeferResult(1)
-		for _, want := range []int{202, 200, 403} {
-			final := M{"token": job.Token, "state": "failed", "output": M{"checksum": checksum}}
-			assert.Equal(t, want, send(t, s, "PUT", path, final).StatusCode)
-		}
-		status := job.Status()
-		assert.Equal(t, []any{Failed, "unknown_failure", fits, 1}, []any{status.State, status.FailureReason, status.ChecksumOK, status.LateResults})
-		assert.Equal(t, http.StatusUnauthorized, send(t, s, "GET", "job", "", "Job-Token", job.Token).StatusCode)
+	for name, tc := range map[string]struct {
+		checksum string
+		fits     bool
+	}{
+		"the log's checksum": {checksum: "crc32:00000000", fits: true},
+		"another checksum":   {checksum: "crc32:00000001", fits: false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := start(t)
+			job, path := running(t, s, nil)
+			job.DeferResult(1)
+			for _, want := range []int{202, 200, 403} {
+				final := M{"token": job.Token, "state": "failed", "output": M{"checksum": tc.checksum}}
+				assert.Equal(t, want, send(t, s, "PUT", path, final).StatusCode)
+			}
+			status := job.Status()
+			assert.Equal(t, []any{Failed, "unknown_failure", tc.fits, 1}, []any{status.State, status.FailureReason, status.ChecksumOK, status.LateResults})
+			assert.Equal(t, http.StatusUnauthorized, send(t, s, "GET", "job", "", "Job-Token", job.Token).StatusCode)
+		})
 	}
 }
 
 func TestCancelFollowsTheManagersFeature(t *testing.T) {
-	for graceful, want := range map[bool]State{true: Canceling, false: Canceled} {
-		s := start(t)
-		job, path := running(t, s, M{"cancel_gracefully": graceful})
-		job.Cancel()
-		assert.EqualValues(t, want, send(t, s, "PUT", path, M{"token": job.Token, "state": "running"}).Header.Get("Job-Status"))
+	for name, tc := range map[string]struct {
+		graceful bool
+		want     State
+	}{
+		"with the feature": {graceful: true, want: Canceling},
+		"without it":       {graceful: false, want: Canceled},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := start(t)
+			job, path := running(t, s, M{"cancel_gracefully": tc.graceful})
+			job.Cancel()
+			assert.EqualValues(t, tc.want, send(t, s, "PUT", path, M{"token": job.Token, "state": "running"}).Header.Get("Job-Status"))
+		})
 	}
 }
 

@@ -161,9 +161,16 @@ func (w *World) KillContainer(podName, container string) {
 		}
 		return id != ""
 	})
-	_, err := host.Output(exec.CommandContext(w.Ctx, filepath.Join(w.Cluster.BinDir(), "ctr"),
-		"--address", filepath.Join(w.Cluster.Dir, node, "containerd.sock"), "--namespace", "k8s.io", "tasks", "kill", "--signal", "SIGKILL", id))
+	w.Ctr(node, "tasks", "kill", "--signal", "SIGKILL", id)
+}
+
+// Ctr runs containerd's client against a node's runtime, and returns its output.
+func (w *World) Ctr(node string, args ...string) string {
+	w.t.Helper()
+	args = append([]string{"--address", filepath.Join(w.Cluster.Dir, node, "containerd.sock"), "--namespace", "k8s.io"}, args...)
+	output, err := host.Output(exec.CommandContext(w.Ctx, filepath.Join(w.Cluster.BinDir(), "ctr"), args...))
 	w.must(err)
+	return output
 }
 
 // PatchPod applies a JSON merge patch. Finalizers that it adds are removed when the test ends.
@@ -195,25 +202,11 @@ func (w *World) PodEvents() []PodEvent {
 	return slices.Clone(w.podEvents)
 }
 
-// recordPods watches again after each break, since a test may restart the API server.
 func (w *World) recordPods() {
-	// A watch with no version waits for the cache to catch up, which older etcd never reports when idle.
-	const anyVersion = "0"
-	for version := anyVersion; w.Ctx.Err() == nil; time.Sleep(200 * time.Millisecond) {
-		watcher, err := w.Core.Pods(w.Namespace).Watch(w.Ctx, metav1.ListOptions{ResourceVersion: version})
-		if err != nil {
-			continue
-		}
-		for event := range watcher.ResultChan() {
-			pod, isPod := event.Object.(*corev1.Pod)
-			if !isPod {
-				version = anyVersion
-				continue
-			}
-			version, pod.ManagedFields = pod.ResourceVersion, nil
-			w.mu.Lock()
-			w.podEvents = append(w.podEvents, PodEvent{Time: time.Now(), Type: event.Type, Pod: pod})
-			w.mu.Unlock()
-		}
-	}
+	Follow(w.Ctx, w.Core.Pods(w.Namespace).Watch, func(change watch.EventType, pod *corev1.Pod) {
+		pod.ManagedFields = nil
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.podEvents = append(w.podEvents, PodEvent{Time: time.Now(), Type: change, Pod: pod})
+	})
 }

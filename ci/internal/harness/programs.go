@@ -97,11 +97,3 @@ func (w *World) LoadImage(name string, image v1.Image) string {
 	w.must(w.Cluster.Load(w.Ctx, reference, image))
 	return reference
 }
-
-// AllowRegistry lets the nodes pull over plain HTTP from a registry that the test serves at address.
-func (w *World) AllowRegistry(address string) {
-	w.t.Helper()
-	dir := filepath.Join(w.Cluster.RegistriesDir(), address)
-	w.writeAt(filepath.Join(dir, "hosts.toml"), fmt.Sprintf("server = %[1]q\n[host.%[1]q]\n", "http://"+address))
-	w.t.Cleanup(func() { os.RemoveAll(dir) })
-}

@@ -40,7 +40,8 @@ func (l *lease) join(dir string, exclusive bool) error {
 	if exclusive {
 		lock = host.Lock
 	}
-	if l.lock, err = lock(filepath.Join(dir, "tenancy.lock")); err != nil {
+	l.lock, err = lock(filepath.Join(dir, "tenancy.lock"))
+	if err != nil {
 		return err
 	}
 	l.worlds, l.exclusive = 1, exclusive
@@ -50,7 +51,8 @@ func (l *lease) join(dir string, exclusive bool) error {
 func (l *lease) leave() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.worlds--; l.worlds == 0 {
+	l.worlds--
+	if l.worlds == 0 {
 		l.lock.Close()
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -134,10 +135,21 @@ func (w *World) tearDown() {
 	for _, step := range w.undo {
 		step()
 	}
-	// Waiting for the namespace controller would leave the nodes' room taken for the next test.
+	// Waiting for the namespace controller would leave the nodes full for the next test.
 	_ = w.Apps.Deployments(w.Namespace).DeleteCollection(w.Ctx, metav1.DeleteOptions{}, metav1.ListOptions{})
 	w.must(w.Core.Namespaces().Delete(w.Ctx, w.Namespace, metav1.DeleteOptions{}))
 	w.removePods()
+}
+
+// Run runs a subtest in this world, during which the world's methods fail that subtest. It must not be parallel.
+func (w *World) Run(name string, test func(t *testing.T)) {
+	parent, isTest := w.t.(*testing.T)
+	require.True(w.t, isTest, "only a test has subtests")
+	parent.Run(name, func(t *testing.T) {
+		w.t = t
+		defer func() { w.t = parent }()
+		test(t)
+	})
 }
 
 func (w *World) must(err error) {

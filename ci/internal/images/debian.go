@@ -77,7 +77,8 @@ func (t tree) addArchive(archive *tar.Reader) error {
 		}
 		const withoutSetID = 0o1777
 		e := entry{kind: header.Typeflag, mode: header.Mode & withoutSetID, link: header.Linkname}
-		if e.content, err = io.ReadAll(archive); err != nil {
+		e.content, err = io.ReadAll(archive)
+		if err != nil {
 			return err
 		}
 		switch {

@@ -76,7 +76,8 @@ func Build(ctx context.Context, spec Spec) (v1.Image, error) {
 		if err != nil {
 			return nil, err
 		}
-		if image, err = mutate.AppendLayers(image, layer); err != nil {
+		image, err = mutate.AppendLayers(image, layer)
+		if err != nil {
 			return nil, err
 		}
 	}

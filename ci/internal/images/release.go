@@ -122,7 +122,8 @@ func (r Release) image(ctx context.Context, binary, architecture string) (v1.Ima
 		if err != nil {
 			return nil, err
 		}
-		if image, err = mutate.AppendLayers(image, layer); err != nil {
+		image, err = mutate.AppendLayers(image, layer)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -69,7 +69,8 @@ func Get(ctx context.Context, p Program) (string, error) {
 		if err == nil {
 			return use(p, dir)
 		}
-		if faults = append(faults, err); ctx.Err() != nil {
+		faults = append(faults, err)
+		if ctx.Err() != nil {
 			break
 		}
 	}
@@ -203,7 +204,8 @@ func isStatic(path string) bool {
 
 // GetGit returns the path of git and the folder of its subcommands.
 func GetGit(ctx context.Context) (path, core string, err error) {
-	if path, err = Get(ctx, Git); err != nil {
+	path, err = Get(ctx, Git)
+	if err != nil {
 		return "", "", err
 	}
 	if strings.HasPrefix(path, CacheDir()) {

@@ -19,8 +19,8 @@ const (
 	secret     = "correct-horse-battery"
 )
 
-// A trial is a job whose whole output is known beforehand.
-type trial struct {
+// A soakJob is a job whose whole output is known beforehand.
+type soakJob struct {
 	*gitlab.Job
 	lines, exitCode int
 	submitted       time.Time
@@ -31,8 +31,8 @@ type trial struct {
 	unsaved time.Duration
 }
 
-func newTrial(server *gitlab.Server, dice *rand.Rand) *trial {
-	t := &trial{lines: 5 + dice.IntN(60), submitted: time.Now()}
+func newSoakJob(server *gitlab.Server, dice *rand.Rand) *soakJob {
+	t := &soakJob{lines: 5 + dice.IntN(60), submitted: time.Now()}
 	if dice.IntN(4) == 0 {
 		t.exitCode = 1 + dice.IntN(100)
 	}
@@ -50,21 +50,21 @@ func newTrial(server *gitlab.Server, dice *rand.Rand) *trial {
 	return t
 }
 
-func (s *soak) countUnsavedTime(job *trial, elapsed time.Duration) {
-	if p := s.pickedBy(job); p != nil && s.canWrite(p) && !s.sightings.of(job).saved {
+func (s *soak) countUnsavedTime(job *soakJob, elapsed time.Duration) {
+	if p := s.pickedBy(job); p != nil && s.canWrite(p) && !s.observer.of(job).saved {
 		job.unsaved += elapsed
 	}
 }
 
 // isLost says that the job's manager died before it wrote anything of the job to the cluster. The soak
 // first waits as long as a takeover would take, in case it has missed a record.
-func (s *soak) isLost(job *trial) bool {
+func (s *soak) isLost(job *soakJob) bool {
 	p := s.pickedBy(job)
-	return p != nil && !p.ended.IsZero() && time.Since(p.ended) > pastTakeover && !s.sightings.of(job).saved
+	return p != nil && !p.ended.IsZero() && time.Since(p.ended) > pastTakeover && !s.observer.of(job).saved
 }
 
 // evidenceOf gathers all that is known of a job. updates is every job update that GitLab has received.
-func (s *soak) evidenceOf(job *trial, updates []gitlab.Call) evidence {
+func (s *soak) evidenceOf(job *soakJob, updates []gitlab.Call) evidence {
 	log := job.Log()
 	return evidence{
 		lines: job.lines, exitCode: job.exitCode,
@@ -76,13 +76,13 @@ func (s *soak) evidenceOf(job *trial, updates []gitlab.Call) evidence {
 		lost: s.isLost(job), unsaved: job.unsaved,
 		podRemoved: job.removedPod != "",
 		scriptSent: strings.Contains(log, `Executing "step_script"`),
-		podStarted: slices.Contains(s.sightings.of(job).startedPods, job.removedPod),
+		podStarted: slices.Contains(s.observer.of(job).startedPods, job.removedPod),
 		terminated: s.wasTerminated(job),
 	}
 }
 
 // resultsOf lists the final updates for the job that GitLab has looked at, whether or not it took them.
-func resultsOf(job *trial, updates []gitlab.Call) []string {
+func resultsOf(job *soakJob, updates []gitlab.Call) []string {
 	var results []string
 	for _, call := range updates {
 		state := call.Body["state"]
