@@ -7,21 +7,23 @@ import (
 )
 
 func TestShortenToken(t *testing.T) {
-	for token, want := range map[string]string{
-		"":                         "",
-		"abc":                      "abc",
-		"abcdefghijklm":            "abcdefghi",
-		"glrt-abcdefghijklm":       "abcdefghi",
-		"glrt-t2_abcdefghijklm":    "abcdefghi",
-		"t3_abcdefghijklm":         "abcdefghi",
-		"glrtr-abcdefghijklm":      "abcdefghi",
-		"glcbt-64_abcdefghijklm":   "64_abcdef",
-		"GR1348941abcdefghijklm":   "abcdefghi",
-		"glrt--bcdefghijklm":       "r-bcdefgh",
-		"glrt-abcdefgh_jklm":       "abcdefghr",
-		"glrt-_bcdefg-ijklm":       "r_bcdefgr",
-		"not-glrt-abcdefghijklmno": "not-glrtr",
+	for name, tc := range map[string]struct{ token, want string }{
+		"empty":                               {token: "", want: ""},
+		"short":                               {token: "abc", want: "abc"},
+		"no prefix":                           {token: "abcdefghijklm", want: "abcdefghi"},
+		"a runner's prefix":                   {token: "glrt-abcdefghijklm", want: "abcdefghi"},
+		"a runner's and a partition's prefix": {token: "glrt-t2_abcdefghijklm", want: "abcdefghi"},
+		"a partition's prefix":                {token: "t3_abcdefghijklm", want: "abcdefghi"},
+		"a registered runner's prefix":        {token: "glrtr-abcdefghijklm", want: "abcdefghi"},
+		"a job's prefix":                      {token: "glcbt-64_abcdefghijklm", want: "64_abcdef"},
+		"a registration token's prefix":       {token: "GR1348941abcdefghijklm", want: "abcdefghi"},
+		"a dash at the start":                 {token: "glrt--bcdefghijklm", want: "r-bcdefgh"},
+		"an underscore at the end":            {token: "glrt-abcdefgh_jklm", want: "abcdefghr"},
+		"punctuation at both ends":            {token: "glrt-_bcdefg-ijklm", want: "r_bcdefgr"},
+		"a prefix that is not at the start":   {token: "not-glrt-abcdefghijklmno", want: "not-glrtr"},
 	} {
-		assert.Equal(t, want, ShortenToken(token), token)
+		t.Run(name, func(t *testing.T) {
+			assert.Equal(t, tc.want, ShortenToken(tc.token))
+		})
 	}
 }

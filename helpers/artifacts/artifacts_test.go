@@ -109,20 +109,26 @@ func packed(t *testing.T) []byte {
 func TestUploadNamesAndDescribesTheFile(t *testing.T) {
 	project(t)
 	t.Setenv("REF", "feature/x")
-	for _, test := range []struct{ name, format, want string }{
-		{"$REF", "zip", "x.zip"}, {`a "b" ü`, "zipzstd", `a "b" ü.zip`}, {"", "tarzstd", "default.tar.zst"},
-		{"junit.xml", "gzip", "junit.xml.gz"}, {"sast.json", "raw", "sast.json"}, {"a\nb", "zip", "a%0Ab.zip"},
+	for name, test := range map[string]struct{ name, format, want string }{
+		"a variable with a slash": {name: "$REF", format: "zip", want: "x.zip"},
+		"quotes and an umlaut":    {name: `a "b" ü`, format: "zipzstd", want: `a "b" ü.zip`},
+		"no name":                 {format: "tarzstd", want: "default.tar.zst"},
+		"a packed report":         {name: "junit.xml", format: "gzip", want: "junit.xml.gz"},
+		"a raw report":            {name: "sast.json", format: "raw", want: "sast.json"},
+		"a line feed":             {name: "a\nb", format: "zip", want: "a%0Ab.zip"},
 	} {
-		gitlab := serve(t)
-		u := gitlab.upload()
-		u.Paths, u.Name, u.Format, u.Type, u.ExpireIn = []string{"out/app"}, test.name, test.format, "kind", "1 day & more"
-		var log strings.Builder
-		require.NoError(t, u.Run(t.Context(), &log))
+		t.Run(name, func(t *testing.T) {
+			gitlab := serve(t)
+			u := gitlab.upload()
+			u.Paths, u.Name, u.Format, u.Type, u.ExpireIn = []string{"out/app"}, test.name, test.format, "kind", "1 day & more"
+			var log strings.Builder
+			require.NoError(t, u.Run(t.Context(), &log))
 
-		assert.Equal(t, test.want, gitlab.name)
-		assert.Equal(t, "/gitlab/api/v4/jobs/7/artifacts?artifact_format="+test.format+"&artifact_type=kind&expire_in=1+day+%26+more", gitlab.requests[0].RequestURI)
-		assert.Equal(t, token, gitlab.requests[0].Header.Get("Job-Token"))
-		assert.Contains(t, log.String(), `Uploading artifacts as "kind" to coordinator... 201 Created`)
+			assert.Equal(t, test.want, gitlab.name)
+			assert.Equal(t, "/gitlab/api/v4/jobs/7/artifacts?artifact_format="+test.format+"&artifact_type=kind&expire_in=1+day+%26+more", gitlab.requests[0].RequestURI)
+			assert.Equal(t, token, gitlab.requests[0].Header.Get("Job-Token"))
+			assert.Contains(t, log.String(), `Uploading artifacts as "kind" to coordinator... 201 Created`)
+		})
 	}
 }
 

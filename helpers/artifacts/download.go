@@ -39,7 +39,7 @@ func (d Download) Run(ctx context.Context, log io.Writer) error {
 	if err != nil {
 		return err
 	}
-	client.CheckRedirect = keepTokenHome
+	client.CheckRedirect = withholdToken
 
 	file, err := os.CreateTemp(d.StagingDir, "artifacts")
 	if err != nil {
@@ -94,9 +94,9 @@ func (d Download) fetch(ctx context.Context, client *http.Client, endpoint url.U
 	return err
 }
 
-// keepTokenHome withholds the job's token from an object store. Only GitLab's other addresses, such as
+// withholdToken keeps the job's token from an object store. Only GitLab's other addresses, such as
 // a Geo primary's, get it too.
-func keepTokenHome(next *http.Request, via []*http.Request) error {
+func withholdToken(next *http.Request, via []*http.Request) error {
 	if len(via) > maxRedirects {
 		return errors.New("too many redirects")
 	}

@@ -48,7 +48,8 @@ func (u Upload) Run(ctx context.Context, log io.Writer) error {
 	if err != nil {
 		return err
 	}
-	if s.files, err = u.Select(ctx, out); err != nil {
+	s.files, err = u.Select(ctx, out)
+	if err != nil {
 		return err
 	}
 	if len(s.files) == 0 {
@@ -99,14 +100,17 @@ func (u Upload) prepare(out console.Console) (*sender, error) {
 	var known bool
 	var err error
 	s.packer.Format = cmp.Or(archive.Format(u.Format), archive.Zip)
-	if s.extension, known = s.packer.Format.Extension(); !known {
+	s.extension, known = s.packer.Format.Extension()
+	if !known {
 		return nil, fmt.Errorf("the artifact format %q is none of zip, gzip, raw, zipzstd and tarzstd", u.Format)
 	}
-	if s.packer.Level, err = archive.ParseLevel(u.CompressionLevel); err != nil {
+	s.packer.Level, err = archive.ParseLevel(u.CompressionLevel)
+	if err != nil {
 		out.Warnf("%v", err)
 	}
 
-	if s.endpoint, err = u.endpoint(); err != nil {
+	s.endpoint, err = u.endpoint()
+	if err != nil {
 		return nil, err
 	}
 	query := url.Values{}
@@ -117,7 +121,8 @@ func (u Upload) prepare(out console.Console) (*sender, error) {
 	}
 	s.endpoint.RawQuery = query.Encode()
 
-	if s.client, err = web.NewClient(u.TLSFiles, u.Timeout, u.HeaderTimeout); err != nil {
+	s.client, err = web.NewClient(u.TLSFiles, u.Timeout, u.HeaderTimeout)
+	if err != nil {
 		return nil, err
 	}
 	// Go would follow a 301 or 302 with a GET, whose success would pass for the upload's.
@@ -133,7 +138,8 @@ func (s *sender) send(ctx context.Context) error {
 		if !ok || (status.Code != http.StatusTemporaryRedirect && status.Code != http.StatusPermanentRedirect) || redirects == maxRedirects {
 			return err
 		}
-		if s.endpoint, err = redirected(s.endpoint, status.Header.Get("Location")); err != nil {
+		s.endpoint, err = redirected(s.endpoint, status.Header.Get("Location"))
+		if err != nil {
 			return web.Final(err)
 		}
 		s.out.Infof("Upload request redirected to %s", web.Printable(s.endpoint.String()))

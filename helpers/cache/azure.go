@@ -41,7 +41,8 @@ func newAzure(config common.CacheAzureConfig, clk clock.PassiveClock) (*azurePro
 	}
 	if config.AccountKey != "" {
 		var err error
-		if p.accountKey, err = service.NewSharedKeyCredential(config.AccountName, strings.TrimSpace(config.AccountKey)); err != nil {
+		p.accountKey, err = service.NewSharedKeyCredential(config.AccountName, strings.TrimSpace(config.AccountKey))
+		if err != nil {
 			return nil, fmt.Errorf("cache.azure.AccountKey: %w", err)
 		}
 	}

@@ -49,7 +49,8 @@ func (p *gcsProvider) link(ctx context.Context, g grant) (spec.CacheLink, error)
 		time: p.clock.Now(), lifetime: g.lifetime,
 	}
 	var link spec.CacheLink
-	if link.HeadURL, err = request.signedURL(ctx, account); err != nil {
+	link.HeadURL, err = request.signedURL(ctx, account)
+	if err != nil {
 		return spec.CacheLink{}, err
 	}
 	request.method = http.MethodGet

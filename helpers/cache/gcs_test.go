@@ -35,22 +35,39 @@ const (
 )
 
 func TestGCSSignsWhatGoogleExpects(t *testing.T) {
-	for digest, edit := range map[string]func(*gcsRequest){
-		simpleGet: func(*gcsRequest) {},
-		"78742860705da91404222d5d66ff89850292471199c3c2808d116ad12e6177b4": func(r *gcsRequest) { r.method = http.MethodPut },
-		"31ff08f2cd5e6f02cc5ded6d74bb90ad97322b49b30d0cba130fcc473f85e822": func(r *gcsRequest) { r.host = "storage.domain.com" },
-		"f1d206dd8cbe1b892d4081ccddae0927d9f5fee5653fb2a2f43e7c20ed455cad": func(r *gcsRequest) {
-			r.path, r.headers = "/test-bucket/path/with/slashes/under_score/amper&sand/file.ext", map[string]string{"header/name/with/slash": "should-be-encoded"}
+	for name, tc := range map[string]struct {
+		digest string
+		edit   func(*gcsRequest)
+	}{
+		"a simple GET": {digest: simpleGet, edit: func(*gcsRequest) {}},
+		"a PUT": {
+			digest: "78742860705da91404222d5d66ff89850292471199c3c2808d116ad12e6177b4",
+			edit:   func(r *gcsRequest) { r.method = http.MethodPut },
 		},
-		"19153e83555808dbfeb8969043cc8ce8d5db0cce91dc11fb9df58b8130f09d42": func(r *gcsRequest) {
-			r.headers = map[string]string{"collapsed": "abc    def", "leading": "    xyz", "trailing": "abc    ", "tabs": "\tabc\t\t\t\tdef\t"}
+		"another host": {
+			digest: "31ff08f2cd5e6f02cc5ded6d74bb90ad97322b49b30d0cba130fcc473f85e822",
+			edit:   func(r *gcsRequest) { r.host = "storage.domain.com" },
+		},
+		"slashes in the path and a header": {
+			digest: "f1d206dd8cbe1b892d4081ccddae0927d9f5fee5653fb2a2f43e7c20ed455cad",
+			edit: func(r *gcsRequest) {
+				r.path, r.headers = "/test-bucket/path/with/slashes/under_score/amper&sand/file.ext", map[string]string{"header/name/with/slash": "should-be-encoded"}
+			},
+		},
+		"white space in headers": {
+			digest: "19153e83555808dbfeb8969043cc8ce8d5db0cce91dc11fb9df58b8130f09d42",
+			edit: func(r *gcsRequest) {
+				r.headers = map[string]string{"collapsed": "abc    def", "leading": "    xyz", "trailing": "abc    ", "tabs": "\tabc\t\t\t\tdef\t"}
+			},
 		},
 	} {
-		request := gcsRequest{method: http.MethodGet, host: "storage.googleapis.com", path: "/test-bucket/test-object", time: now, lifetime: 10 * time.Second}
-		edit(&request)
-		address, err := request.signedURL(t.Context(), &serviceAccount{email: signer, sign: func(_ context.Context, text []byte) ([]byte, error) { return text, nil }})
-		require.NoError(t, err)
-		assert.Equal(t, preamble+digest, string(signatureOf(t, address)))
+		t.Run(name, func(t *testing.T) {
+			request := gcsRequest{method: http.MethodGet, host: "storage.googleapis.com", path: "/test-bucket/test-object", time: now, lifetime: 10 * time.Second}
+			tc.edit(&request)
+			address, err := request.signedURL(t.Context(), &serviceAccount{email: signer, sign: func(_ context.Context, text []byte) ([]byte, error) { return text, nil }})
+			require.NoError(t, err)
+			assert.Equal(t, preamble+tc.digest, string(signatureOf(t, address)))
+		})
 	}
 }
 
@@ -91,9 +108,11 @@ func TestGCSKeys(t *testing.T) {
 		"in a file":               {CredentialsFile: file},
 		"the application default": {},
 	} {
-		link := linkOf(t, gcsWith(t, config), grant{object: "test-object", lifetime: 10 * time.Second})
-		digest := sha256.Sum256([]byte(preamble + simpleGet))
-		assert.NoError(t, rsa.VerifyPKCS1v15(&key.PublicKey, crypto.SHA256, digest[:], signatureOf(t, link.URL)), name)
+		t.Run(name, func(t *testing.T) {
+			link := linkOf(t, gcsWith(t, config), grant{object: "test-object", lifetime: 10 * time.Second})
+			digest := sha256.Sum256([]byte(preamble + simpleGet))
+			assert.NoError(t, rsa.VerifyPKCS1v15(&key.PublicKey, crypto.SHA256, digest[:], signatureOf(t, link.URL)))
+		})
 	}
 
 	put := linkOf(t, gcsWith(t, common.CacheGCSConfig{CredentialsFile: file, UniverseDomain: "sovereign.example"}), writing)
@@ -118,12 +137,21 @@ func TestGCSFindsTheWorkloadsAccount(t *testing.T) {
 		"service_account_impersonation_url": metadata.URL + "/v1/projects/-/serviceAccounts/federated@example.com:generateAccessToken",
 	})
 
-	for want, config := range map[string]common.CacheGCSConfig{
-		signer: {}, "named@example.com": {AccessID: "named@example.com"}, "federated@example.com": {CredentialsFile: federated},
+	for name, tc := range map[string]struct {
+		want   string
+		config common.CacheGCSConfig
+	}{
+		"from the metadata server": {want: signer, config: common.CacheGCSConfig{}},
+		"named in the config": {
+			want: "named@example.com", config: common.CacheGCSConfig{AccessID: "named@example.com"},
+		},
+		"impersonated": {want: "federated@example.com", config: common.CacheGCSConfig{CredentialsFile: federated}},
 	} {
-		account, err := gcsWith(t, config).findAccount(t.Context())
-		require.NoError(t, err)
-		assert.Equal(t, want, account.email)
+		t.Run(name, func(t *testing.T) {
+			account, err := gcsWith(t, tc.config).findAccount(t.Context())
+			require.NoError(t, err)
+			assert.Equal(t, tc.want, account.email)
+		})
 	}
 
 	email = "project.svc.id.goog" // A Kubernetes service account with no Google one behind it.

@@ -62,7 +62,8 @@ func (p *gcsProvider) findAccount(ctx context.Context) (*serviceAccount, error) 
 		return keyAccount(email, key)
 	}
 	if email == "" && file.Type == "" {
-		if email, err = metadata.EmailWithContext(ctx, "default"); err != nil {
+		email, err = metadata.EmailWithContext(ctx, "default")
+		if err != nil {
 			return nil, fmt.Errorf("asking which service account this is: %w", err)
 		}
 	}

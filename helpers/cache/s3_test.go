@@ -48,24 +48,51 @@ func linkOf(t *testing.T, p provider, g grant) spec.CacheLink {
 
 func TestS3Addresses(t *testing.T) {
 	type config = common.CacheS3Config
-	for want, c := range map[string]config{
-		"https://minio.example:9000/bucket/key":                   {ServerAddress: "minio.example:9000"},
-		"http://minio.example/bucket/key":                         {ServerAddress: "minio.example:80", Insecure: true},
-		"http://pasted.example/bucket/key":                        {ServerAddress: "http://pasted.example/"},
-		"https://bucket.minio.example/key":                        {ServerAddress: "minio.example", PathStyle: new(false)},
-		"https://bucket.storage.googleapis.com/key":               {ServerAddress: "storage.googleapis.com"},
-		"https://bucket.s3.dualstack.eu-west-1.amazonaws.com/key": {ServerAddress: "s3.amazonaws.com"},
-		"https://bucket.s3.eu-west-1.amazonaws.com/key":           {DualStack: new(false)},
-		"https://s3.dualstack.eu-west-1.amazonaws.com/bucket/key": {PathStyle: new(true)},
-		"https://bucket.s3-accelerate.amazonaws.com/key":          {Accelerate: true, DualStack: new(false)},
-		"https://bucket.s3.eu-west-2.amazonaws.com/key":           {ServerAddress: "s3.eu-west-2.amazonaws.com"},
+	for name, tc := range map[string]struct {
+		want string
+		c    config
+	}{
+		"a server with a port": {
+			want: "https://minio.example:9000/bucket/key", c: config{ServerAddress: "minio.example:9000"},
+		},
+		"the default port without TLS": {
+			want: "http://minio.example/bucket/key", c: config{ServerAddress: "minio.example:80", Insecure: true},
+		},
+		"a pasted URL": {want: "http://pasted.example/bucket/key", c: config{ServerAddress: "http://pasted.example/"}},
+		"path style turned off": {
+			want: "https://bucket.minio.example/key",
+			c:    config{ServerAddress: "minio.example", PathStyle: new(false)},
+		},
+		"Google's endpoint": {
+			want: "https://bucket.storage.googleapis.com/key", c: config{ServerAddress: "storage.googleapis.com"},
+		},
+		"AWS's global endpoint": {
+			want: "https://bucket.s3.dualstack.eu-west-1.amazonaws.com/key",
+			c:    config{ServerAddress: "s3.amazonaws.com"},
+		},
+		"dual stack turned off": {
+			want: "https://bucket.s3.eu-west-1.amazonaws.com/key", c: config{DualStack: new(false)},
+		},
+		"path style on AWS": {
+			want: "https://s3.dualstack.eu-west-1.amazonaws.com/bucket/key", c: config{PathStyle: new(true)},
+		},
+		"acceleration": {
+			want: "https://bucket.s3-accelerate.amazonaws.com/key",
+			c:    config{Accelerate: true, DualStack: new(false)},
+		},
+		"a regional endpoint": {
+			want: "https://bucket.s3.eu-west-2.amazonaws.com/key",
+			c:    config{ServerAddress: "s3.eu-west-2.amazonaws.com"},
+		},
 	} {
-		provider, _ := s3With(t, func(edited *config) {
-			c.BucketName, c.BucketLocation, c.AuthenticationType, c.AccessKey, c.SecretKey = "bucket", "eu-west-1", "Access-Key", "id", "key"
-			*edited = c
+		t.Run(name, func(t *testing.T) {
+			provider, _ := s3With(t, func(edited *config) {
+				tc.c.BucketName, tc.c.BucketLocation, tc.c.AuthenticationType, tc.c.AccessKey, tc.c.SecretKey = "bucket", "eu-west-1", "Access-Key", "id", "key"
+				*edited = tc.c
+			})
+			address, _, _ := strings.Cut(linkOf(t, provider, reading).URL, "?")
+			assert.Equal(t, tc.want, address)
 		})
-		address, _, _ := strings.Cut(linkOf(t, provider, reading).URL, "?")
-		assert.Equal(t, want, address)
 	}
 }
 

@@ -52,25 +52,42 @@ func parse(t testing.TB, address string) *url.URL {
 }
 
 func TestObjectNamesAreUpstreams(t *testing.T) {
-	for want, config := range map[string]common.CacheConfig{
-		"/bucket/runner/abcdefghi/project/42/job/main":    {},
-		"/bucket/ci/runner/abcdefghi/project/42/job/main": {Path: "ci"},
-		"/bucket/project/42/job/main":                     {Shared: true},
-		"/bucket/a/b/project/42/job/main":                 {Shared: true, Path: "/a/b/"},
+	for name, tc := range map[string]struct {
+		want   string
+		config common.CacheConfig
+	}{
+		"by default": {want: "/bucket/runner/abcdefghi/project/42/job/main", config: common.CacheConfig{}},
+		"below a path": {
+			want: "/bucket/ci/runner/abcdefghi/project/42/job/main", config: common.CacheConfig{Path: "ci"},
+		},
+		"shared": {want: "/bucket/project/42/job/main", config: common.CacheConfig{Shared: true}},
+		"shared below a path with slashes": {
+			want: "/bucket/a/b/project/42/job/main", config: common.CacheConfig{Shared: true, Path: "/a/b/"},
+		},
 	} {
-		config.Type, config.S3 = "s3", minio()
-		link, err := signerFor(t, config, 600).Download(t.Context(), "job/main")
-		require.NoError(t, err)
-		assert.Equal(t, want, parse(t, link.URL).Path)
-		assert.Equal(t, want, parse(t, link.HeadURL).Path)
+		t.Run(name, func(t *testing.T) {
+			tc.config.Type, tc.config.S3 = "s3", minio()
+			link, err := signerFor(t, tc.config, 600).Download(t.Context(), "job/main")
+			require.NoError(t, err)
+			assert.Equal(t, tc.want, parse(t, link.URL).Path)
+			assert.Equal(t, tc.want, parse(t, link.HeadURL).Path)
+		})
 	}
 }
 
 func TestLinksLastAsLongAsTheJobAndS3Allow(t *testing.T) {
-	for timeout, want := range map[int]string{600: "600", 30 * 24 * 3600: "603900"} {
-		link, err := signerFor(t, common.CacheConfig{Type: "s3", S3: minio()}, timeout).Download(t.Context(), "key")
-		require.NoError(t, err)
-		assert.Equal(t, want, parse(t, link.URL).Query().Get("X-Amz-Expires"))
+	for name, tc := range map[string]struct {
+		timeout int
+		want    string
+	}{
+		"the job's timeout": {timeout: 600, want: "600"},
+		"S3's limit":        {timeout: 30 * 24 * 3600, want: "603900"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			link, err := signerFor(t, common.CacheConfig{Type: "s3", S3: minio()}, tc.timeout).Download(t.Context(), "key")
+			require.NoError(t, err)
+			assert.Equal(t, tc.want, parse(t, link.URL).Query().Get("X-Amz-Expires"))
+		})
 	}
 }
 

@@ -86,15 +86,18 @@ func (t Transfer) run(log io.Writer, work func(*session) error) error {
 	s.out = console.Console{Writer: redactingWriter{log, s}}
 	var err error
 	timeout := time.Duration(cmp.Or(max(t.TimeoutMinutes, 0), DefaultTimeoutMinutes)) * time.Minute
-	if s.client, err = web.NewClient(web.TLSFiles{}, timeout, headerTimeout); err != nil {
+	s.client, err = web.NewClient(web.TLSFiles{}, timeout, headerTimeout)
+	if err != nil {
 		return err
 	}
 	s.client.CheckRedirect = keepMethod
-	if s.env, err = readEnv(t.EnvFile); err != nil {
+	s.env, err = readEnv(t.EnvFile)
+	if err != nil {
 		return err
 	}
 
-	if err = work(s); err != nil && len(s.hidden) > 0 {
+	err = work(s)
+	if err != nil && len(s.hidden) > 0 {
 		return errors.New(s.redact(err.Error()))
 	}
 	return err

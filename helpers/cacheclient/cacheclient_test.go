@@ -97,30 +97,32 @@ func read(t *testing.T, name string) string {
 
 func TestOnlyWhatTheStoreLacksIsUploaded(t *testing.T) {
 	for _, format := range []string{"", "zipzstd", "TarZstd", "rar"} {
-		s := serve(t)
-		transfer := pod(t, s.remote("key"))
-		save := saving(transfer)
-		save.Format = format
-		var log strings.Builder
-		require.NoError(t, save.Run(t.Context(), &log))
-		assert.Contains(t, log.String(), "No files to cache")
-		require.NoError(t, os.WriteFile("lib", []byte("warm"), 0o644))
-		require.NoError(t, save.Run(t.Context(), &log))
+		t.Run("format "+format, func(t *testing.T) {
+			s := serve(t)
+			transfer := pod(t, s.remote("key"))
+			save := saving(transfer)
+			save.Format = format
+			var log strings.Builder
+			require.NoError(t, save.Run(t.Context(), &log))
+			assert.Contains(t, log.String(), "No files to cache")
+			require.NoError(t, os.WriteFile("lib", []byte("warm"), 0o644))
+			require.NoError(t, save.Run(t.Context(), &log))
 
-		save.Transfer = pod(t, s.remote("key"))
-		require.NoError(t, Restore{Transfer: save.Transfer}.Run(t.Context(), &log))
-		assert.Equal(t, "warm", read(t, "lib"))
-		assert.JSONEq(t, `{"cachekey": "a:b"}`, read(t, filepath.Join(filepath.Dir(save.File), "metadata.json")))
-		require.NoError(t, save.Run(t.Context(), &log))
-		assert.Equal(t, []string{"PUT", "GET", "HEAD"}, s.calls, "unchanged")
+			save.Transfer = pod(t, s.remote("key"))
+			require.NoError(t, Restore{Transfer: save.Transfer}.Run(t.Context(), &log))
+			assert.Equal(t, "warm", read(t, "lib"))
+			assert.JSONEq(t, `{"cachekey": "a:b"}`, read(t, filepath.Join(filepath.Dir(save.File), "metadata.json")))
+			require.NoError(t, save.Run(t.Context(), &log))
+			assert.Equal(t, []string{"PUT", "GET", "HEAD"}, s.calls, "unchanged")
 
-		delete(s.objects, "/key")
-		require.NoError(t, save.Run(t.Context(), &log))
-		require.NoError(t, os.Chtimes("lib", time.Time{}, time.Now().Add(time.Hour)))
-		require.NoError(t, save.Run(t.Context(), &log))
-		assert.Equal(t, []string{"HEAD", "PUT", "PUT"}, s.calls[3:], "gone from the store, then changed")
-		assert.Equal(t, format == "TarZstd", !bytes.HasPrefix(s.objects["/key"].content, []byte("PK")))
-		assert.NotContains(t, log.String(), "signature")
+			delete(s.objects, "/key")
+			require.NoError(t, save.Run(t.Context(), &log))
+			require.NoError(t, os.Chtimes("lib", time.Time{}, time.Now().Add(time.Hour)))
+			require.NoError(t, save.Run(t.Context(), &log))
+			assert.Equal(t, []string{"HEAD", "PUT", "PUT"}, s.calls[3:], "gone from the store, then changed")
+			assert.Equal(t, format == "TarZstd", !bytes.HasPrefix(s.objects["/key"].content, []byte("PK")))
+			assert.NotContains(t, log.String(), "signature")
+		})
 	}
 }
 
@@ -153,9 +155,16 @@ func TestTheNewerOfTwoObjectsIsUsed(t *testing.T) {
 	s := serve(t)
 	fill(t, s.remote("old"), "old")
 	fill(t, s.remote("new"), "new")
-	for _, test := range [][3]string{{"old", "new", "new"}, {"new", "old", "new"}, {"none", "old", "old"}, {"old", "none", "old"}} {
-		require.NoError(t, Restore{Transfer: pod(t, s.remote(test[0])), Alternate: s.remote(test[1])}.Run(t.Context(), io.Discard))
-		assert.Equal(t, test[2], read(t, "lib"), test)
+	for name, tc := range map[string]struct{ primary, alternate, want string }{
+		"the alternate is newer": {primary: "old", alternate: "new", want: "new"},
+		"the primary is newer":   {primary: "new", alternate: "old", want: "new"},
+		"there is no primary":    {primary: "none", alternate: "old", want: "old"},
+		"there is no alternate":  {primary: "old", alternate: "none", want: "old"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			require.NoError(t, Restore{Transfer: pod(t, s.remote(tc.primary)), Alternate: s.remote(tc.alternate)}.Run(t.Context(), io.Discard))
+			assert.Equal(t, tc.want, read(t, "lib"))
+		})
 	}
 	assert.ErrorIs(t, Restore{Transfer: pod(t, s.remote("none")), Alternate: s.remote("nor")}.Run(t.Context(), io.Discard), ErrMiss)
 }
@@ -224,7 +233,8 @@ func TestStoreFaults(t *testing.T) {
 			fill(t, s.remote("key"), "warm")
 			check := func(err error, want string) {
 				t.Helper()
-				if s.calls = nil; want == "" {
+				s.calls = nil
+				if want == "" {
 					assert.NoError(t, err)
 				} else {
 					assert.ErrorContains(t, err, want)

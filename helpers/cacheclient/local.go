@@ -27,7 +27,8 @@ func (s *session) replaceArchive(metadata map[string]string, write func(*os.File
 	if err != nil {
 		return err
 	}
-	if err = errors.Join(write(file), file.Close()); err == nil {
+	err = errors.Join(write(file), file.Close())
+	if err == nil {
 		err = os.Rename(file.Name(), s.File)
 	}
 	if err != nil {

@@ -35,7 +35,8 @@ func (c Restore) Run(ctx context.Context, log io.Writer) error {
 	missed := false
 	err := c.run(log, func(s *session) error {
 		err := c.restore(ctx, s)
-		if missed = errors.Is(err, ErrMiss); missed {
+		missed = errors.Is(err, ErrMiss)
+		if missed {
 			s.out.Warnf("Cache file does not exist")
 		}
 		return err
@@ -62,7 +63,8 @@ func (c Restore) restore(ctx context.Context, s *session) error {
 	}
 	defer file.Close()
 
-	if err = archive.Unpack(ctx, file, ".", c.Limits, s.out); err != nil && c.Remote != (Remote{}) {
+	err = archive.Unpack(ctx, file, ".", c.Limits, s.out)
+	if err != nil && c.Remote != (Remote{}) {
 		_ = os.Remove(s.File) // Left here, it could pass for up to date when the job saves its cache.
 	}
 	return err
@@ -148,7 +150,8 @@ func (s *session) receive(ctx context.Context, o *object, first *http.Response, 
 	return s.eachChunk(ctx, chunksOf(first.ContentLength, s.ChunkSize), func(ctx context.Context, c chunk) (err error) {
 		content := first.Body
 		if c.index > 0 {
-			if content, err = s.getChunk(ctx, o, version, c); err != nil {
+			content, err = s.getChunk(ctx, o, version, c)
+			if err != nil {
 				return err
 			}
 		}

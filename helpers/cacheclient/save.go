@@ -92,7 +92,8 @@ func (c Save) packer(s *session) archive.Packer {
 		packer.Format = archive.Zip
 	}
 	var err error
-	if packer.Level, err = archive.ParseLevel(c.CompressionLevel); err != nil {
+	packer.Level, err = archive.ParseLevel(c.CompressionLevel)
+	if err != nil {
 		s.out.Warnf("%v", err)
 	}
 	return packer
@@ -131,7 +132,8 @@ func (c Save) publish(ctx context.Context, s *session, u upload, changed bool) e
 		return err
 	}
 	defer file.Close()
-	if u.size, err = file.Seek(0, io.SeekEnd); err != nil {
+	u.size, err = file.Seek(0, io.SeekEnd)
+	if err != nil {
 		return err
 	}
 	if c.MaxSize > 0 && u.size > c.MaxSize {

@@ -91,7 +91,8 @@ func syntaxHint(text string, number int) string {
 	}
 	line := lines[number-1]
 	key, _, isPair := strings.Cut(line, "=")
-	switch key = strings.TrimSpace(key); {
+	key = strings.TrimSpace(key)
+	switch {
 	case strings.ContainsAny(line, "“”‘’"):
 		return "; the line has typographic quotes, where TOML needs straight ones"
 	case strings.Contains(line, "\u00a0"):

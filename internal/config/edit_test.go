@@ -126,15 +126,17 @@ func TestUnknownKeysSurviveWhereTheTextCannot(t *testing.T) {
 
 func TestEditsThatCannotWorkLeaveTheFileAlone(t *testing.T) {
 	t.Setenv("TOKEN", "glrt-one")
-	for text, want := range map[string]string{
-		"[[runners]]\ntoken = '$TOKEN'":   "comes from the environment",
-		"[[runners]]\ntoken = 'glrt-two'": "no entry has this runner's token",
-		"[[runners]]\ntoken = 'glrt-one":  "not valid TOML",
+	for name, tc := range map[string]struct{ text, want string }{
+		"a token from a variable": {text: "[[runners]]\ntoken = '$TOKEN'", want: "comes from the environment"},
+		"another token":           {text: "[[runners]]\ntoken = 'glrt-two'", want: "no entry has this runner's token"},
+		"broken syntax":           {text: "[[runners]]\ntoken = 'glrt-one", want: "not valid TOML"},
 	} {
-		path := writeFile(t, text)
-		assert.ErrorContains(t, CanSaveToken(path, "glrt-one"), want)
-		assert.ErrorContains(t, SaveToken(path, "glrt-one", rotated), want)
-		assert.Equal(t, text, readFile(t, path))
+		t.Run(name, func(t *testing.T) {
+			path := writeFile(t, tc.text)
+			assert.ErrorContains(t, CanSaveToken(path, "glrt-one"), tc.want)
+			assert.ErrorContains(t, SaveToken(path, "glrt-one", rotated), tc.want)
+			assert.Equal(t, tc.text, readFile(t, path))
+		})
 	}
 
 	const oneTable = "[runners]\nname = 'mine'"

@@ -116,10 +116,12 @@ func TestABadValueNamesItsFlagOrVariable(t *testing.T) {
 		"--kubernetes-host-aliases={":            "not a JSON list",
 		"--prepare-timeout=30":                   "has no unit",
 	} {
-		_, err := entryFrom(t, nil, flag)
-		name, _, _ := strings.Cut(flag, "=")
-		assert.ErrorContains(t, err, name)
-		assert.ErrorContains(t, err, want)
+		t.Run(flag, func(t *testing.T) {
+			_, err := entryFrom(t, nil, flag)
+			name, _, _ := strings.Cut(flag, "=")
+			assert.ErrorContains(t, err, name)
+			assert.ErrorContains(t, err, want)
+		})
 	}
 }
 
@@ -163,14 +165,18 @@ pod_labels = {both = "template", own = "template", empty = "template"}
 }
 
 func TestTemplateFaults(t *testing.T) {
-	for text, want := range map[string]string{
-		"":                          "exactly one [[runners]] table, and this has 0",
-		"[[runners]]\n[[runners]]":  "exactly one [[runners]] table, and this has 2",
-		"[runners.kubernetes]":      "line 1: runners: is a list of tables",
-		"[[runners]]\ncache = 's3'": "line 2: runners[0].cache: is a string where a table belongs",
+	for name, tc := range map[string]struct{ text, want string }{
+		"no entry":        {text: "", want: "exactly one [[runners]] table, and this has 0"},
+		"two entries":     {text: "[[runners]]\n[[runners]]", want: "exactly one [[runners]] table, and this has 2"},
+		"single brackets": {text: "[runners.kubernetes]", want: "line 1: runners: is a list of tables"},
+		"a string for a table": {
+			text: "[[runners]]\ncache = 's3'", want: "line 2: runners[0].cache: is a string where a table belongs",
+		},
 	} {
-		_, err := (&Entry{values: table{"cache": table{"Shared": true}}}).MergeTemplate(writeFile(t, text))
-		assert.ErrorContains(t, err, want)
+		t.Run(name, func(t *testing.T) {
+			_, err := (&Entry{values: table{"cache": table{"Shared": true}}}).MergeTemplate(writeFile(t, tc.text))
+			assert.ErrorContains(t, err, tc.want)
+		})
 	}
 }
 

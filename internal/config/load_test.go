@@ -226,17 +226,24 @@ func TestAFloodOfFaultsIsCutShortAndHidesNone(t *testing.T) {
 }
 
 func TestAPendingMaxAgeThatCutsTheWaitShortIsAWarning(t *testing.T) {
-	for settings, want := range map[string]string{
-		"reaper.pending_max_age = '1m'":                     "line 7: runners[0].kubernetes.reaper.pending_max_age: 1m0s is below poll_timeout (3m0s)",
-		"reaper = {}\npoll_timeout = 90000":                 "24h0m0s is below poll_timeout (25h0m0s)",
-		"reaper.pending_max_age = '3m'":                     "",
-		"reaper = {pending_max_age = '1m', dry_run = true}": "",
+	for name, tc := range map[string]struct{ settings, want string }{
+		"below the default poll_timeout": {
+			settings: "reaper.pending_max_age = '1m'",
+			want:     "line 7: runners[0].kubernetes.reaper.pending_max_age: 1m0s is below poll_timeout (3m0s)",
+		},
+		"the default is below poll_timeout": {
+			settings: "reaper = {}\npoll_timeout = 90000", want: "24h0m0s is below poll_timeout (25h0m0s)",
+		},
+		"equal":     {settings: "reaper.pending_max_age = '3m'", want: ""},
+		"a dry run": {settings: "reaper = {pending_max_age = '1m', dry_run = true}", want: ""},
 	} {
-		loaded, err := Parse("", []byte(head+"[runners.kubernetes]\n"+settings))
-		require.NoError(t, err)
-		warnings := strings.Join(texts(loaded.Warnings), "\n")
-		assert.Contains(t, warnings, want)
-		assert.Equal(t, want == "", warnings == "", settings)
+		t.Run(name, func(t *testing.T) {
+			loaded, err := Parse("", []byte(head+"[runners.kubernetes]\n"+tc.settings))
+			require.NoError(t, err)
+			warnings := strings.Join(texts(loaded.Warnings), "\n")
+			assert.Contains(t, warnings, tc.want)
+			assert.Equal(t, tc.want == "", warnings == "")
+		})
 	}
 }
 

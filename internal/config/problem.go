@@ -75,16 +75,16 @@ func (r *report) faultOf(kind faultKind, key, format string, args ...any) {
 }
 
 func (r *report) warn(key, format string, args ...any) {
-	r.add(&r.warnings, Problem{Key: key, Message: fmt.Sprintf(format, args...)})
+	r.addWarning(Problem{Key: key, Message: fmt.Sprintf(format, args...)})
 }
 
 func (r *report) warnNoToken(key, format string, args ...any) {
-	r.add(&r.warnings, Problem{Key: key, Message: fmt.Sprintf(format, args...), NoToken: true})
+	r.addWarning(Problem{Key: key, Message: fmt.Sprintf(format, args...), NoToken: true})
 }
 
-func (r *report) add(list *[]Problem, problem Problem) {
+func (r *report) addWarning(problem Problem) {
 	problem.Line = r.places.line(problem.Key)
-	*list = append(*list, problem)
+	r.warnings = append(r.warnings, problem)
 }
 
 // forget drops what was found in a table.

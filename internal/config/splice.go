@@ -49,7 +49,8 @@ func (d *document) cut(at string) []change {
 	inside := false
 	for _, statement := range d.statements {
 		follows := inside
-		if inside = within(statement.path, at); !inside {
+		inside = within(statement.path, at)
+		if !inside {
 			continue
 		}
 		start, end := d.lineAround(statement)

@@ -12,7 +12,7 @@ var otherExecutors = []string{"docker", "machine", "ssh", "parallels", "virtualb
 
 const keptByGitLab = "GitLab keeps this setting, on the runner's page"
 
-// commonMistakes are keys of a runner's entry, folded, whose mend no similar name would show.
+// commonMistakes are keys of a runner's entry, folded, whose correction no similar name would show.
 var commonMistakes = map[string]string{
 	"tags":            keptByGitLab,
 	"taglist":         keptByGitLab,
@@ -43,7 +43,7 @@ func (r *report) unknownKey(in *setting, path, key string, value any) {
 	} else if isTable && len(values) == 0 {
 		return
 	}
-	r.add(&r.warnings, Problem{Key: path, Message: message, Unknown: true})
+	r.addWarning(Problem{Key: path, Message: message, Unknown: true})
 }
 
 // suggest says what the author probably meant: the same key in another table, or a similar one.

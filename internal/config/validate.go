@@ -90,7 +90,7 @@ func (r *report) checkTLSFiles(at string, runner *common.RunnerConfig) {
 	}
 }
 
-// checkRequests only warns, because a job's overwrites or a patch may still mend the pair.
+// checkRequests only warns, because a job's overwrites or a patch may still fix the pair.
 func (r *report) checkRequests(at string, k *common.KubernetesConfig) {
 	settings := runnerSchema().child("kubernetes")
 	valueOf := func(s *setting) string { return reflect.ValueOf(k).Elem().FieldByIndex(s.field.Index).String() }
@@ -154,7 +154,7 @@ func (r *report) checkPatch(at string, patch common.KubernetesPodSpec) {
 			r.fault(at+".patch", "%v", err)
 		}
 	case patch.PatchPath != "":
-		// The file is read for each job, and may be mounted or mended by then.
+		// The file is read for each job, and may be mounted or fixed by then.
 		text, err := textfile.Read(patch.PatchPath)
 		if err == nil {
 			err = checkPatchText(text, patch.GetPatchType())

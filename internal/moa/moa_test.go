@@ -77,9 +77,11 @@ func TestExpressions(t *testing.T) {
 	for topic, cases := range expressions {
 		t.Run(topic, func(t *testing.T) {
 			for expression, want := range cases {
-				got, err := interpolate("${{ " + expression + " }}")
-				assert.NoError(t, err, expression)
-				assert.Equal(t, want, got, expression)
+				t.Run(expression, func(t *testing.T) {
+					got, err := interpolate("${{ " + expression + " }}")
+					assert.NoError(t, err)
+					assert.Equal(t, want, got)
+				})
 			}
 		})
 	}

@@ -104,24 +104,30 @@ func serve(t *testing.T, answers ...canned) (*Client, *gitlab) {
 }
 
 func TestAPIURL(t *testing.T) {
-	for configured, want := range map[string]string{
-		"https://gitlab.example.com":           "https://gitlab.example.com/api/v4/",
-		"https://gitlab.example.com//":         "https://gitlab.example.com/api/v4/",
-		" https://gitlab.example.com/ci/\n":    "https://gitlab.example.com/api/v4/",
-		"http://example.com:8080/gitlab":       "http://example.com:8080/gitlab/api/v4/",
-		"http://ci":                            "http://ci/api/v4/",
-		"gitlab.example.com":                   "",
-		"ftp://user:secret@gitlab.example.com": "",
-		"":                                     "",
+	for name, tc := range map[string]struct{ configured, want string }{
+		"a host":             {configured: "https://gitlab.example.com", want: "https://gitlab.example.com/api/v4/"},
+		"slashes at the end": {configured: "https://gitlab.example.com//", want: "https://gitlab.example.com/api/v4/"},
+		"white space and the old ci path": {
+			configured: " https://gitlab.example.com/ci/\n", want: "https://gitlab.example.com/api/v4/",
+		},
+		"a port and a path": {
+			configured: "http://example.com:8080/gitlab", want: "http://example.com:8080/gitlab/api/v4/",
+		},
+		"a host named ci": {configured: "http://ci", want: "http://ci/api/v4/"},
+		"no scheme":       {configured: "gitlab.example.com", want: ""},
+		"another scheme":  {configured: "ftp://user:secret@gitlab.example.com", want: ""},
+		"empty":           {configured: "", want: ""},
 	} {
-		got, err := apiURL(configured)
-		if want == "" {
-			require.ErrorContains(t, err, "url:", configured)
-			assert.NotContains(t, err.Error(), "secret")
-			continue
-		}
-		require.NoError(t, err, configured)
-		assert.Equal(t, want, got.String())
+		t.Run(name, func(t *testing.T) {
+			got, err := apiURL(tc.configured)
+			if tc.want == "" {
+				require.ErrorContains(t, err, "url:")
+				assert.NotContains(t, err.Error(), "secret")
+				return
+			}
+			require.NoError(t, err)
+			assert.Equal(t, tc.want, got.String())
+		})
 	}
 }
 
@@ -170,15 +176,25 @@ func TestRetries(t *testing.T) {
 }
 
 func TestErrorsExplainAndHoldNoToken(t *testing.T) {
-	for body, want := range map[string]string{
-		`{"message":"400 Bad Request - bad\ntoken ` + runnerToken + `"}`:        ": bad token [MASKED]",
-		`{"message":{"tags":["is long","is odd"],"base":["is gone"]}}`:          ": base is gone; tags is long, is odd",
-		`{"error":"token is missing"}`:                                          ": token is missing",
-		`<html>` + runnerToken:                                                  "",
-		`{"message":"` + strings.Repeat("x", maxMessage-6) + runnerToken + `"}`: ": " + strings.Repeat("x", maxMessage-6) + "[MASKE...",
+	for name, tc := range map[string]struct{ body, want string }{
+		"a message with the token": {
+			body: `{"message":"400 Bad Request - bad\ntoken ` + runnerToken + `"}`, want: ": bad token [MASKED]",
+		},
+		"messages by field": {
+			body: `{"message":{"tags":["is long","is odd"],"base":["is gone"]}}`,
+			want: ": base is gone; tags is long, is odd",
+		},
+		"an error": {body: `{"error":"token is missing"}`, want: ": token is missing"},
+		"a page":   {body: `<html>` + runnerToken, want: ""},
+		"a token where the message is cut": {
+			body: `{"message":"` + strings.Repeat("x", maxMessage-6) + runnerToken + `"}`,
+			want: ": " + strings.Repeat("x", maxMessage-6) + "[MASKE...",
+		},
 	} {
-		client, _ := serve(t, canned{status: 400, body: body})
-		assert.EqualError(t, client.Unregister(t.Context()), "GitLab answered 400 Bad Request"+want)
+		t.Run(name, func(t *testing.T) {
+			client, _ := serve(t, canned{status: 400, body: tc.body})
+			assert.EqualError(t, client.Unregister(t.Context()), "GitLab answered 400 Bad Request"+tc.want)
+		})
 	}
 }
 

@@ -68,8 +68,8 @@ func newInfo(runner *common.RunnerConfig, opts Options) info {
 		Revision:     version.Revision,
 		Platform:     runtime.GOOS,
 		Architecture: runtime.GOARCH,
-		Executor:     cmp.Or(runner.Executor, "kubernetes"),
-		Shell:        cmp.Or(runner.Shell, "bash"),
+		Executor:     cmp.Or(runner.Executor, common.ExecutorKubernetes),
+		Shell:        runner.GetShell(),
 		Features:     offered,
 		Labels:       labels,
 	}

@@ -7,14 +7,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
+	"github.com/gitlabrunner/gitlab-runner/internal/textfile"
 )
 
 // Variable is the job variable that holds a Docker config.
@@ -83,7 +82,7 @@ func (c config) helpers() []string {
 // whole Secret over one entry that it cannot decode, so each is decoded here.
 func parse(data []byte) (config, error) {
 	var c config
-	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	data, err := io.ReadAll(textfile.NewReader(bytes.NewReader(data)))
 	if err == nil && len(bytes.TrimSpace(data)) == 0 {
 		return c, nil
 	}

@@ -126,7 +126,8 @@ func registryOf(address string) string {
 		address, _, _ = strings.Cut(afterScheme, "/")
 	}
 	host, repository, _ := strings.Cut(address, "/")
-	if host = strings.ToLower(host); host == "index."+hubHost {
+	host = strings.ToLower(host)
+	if host == "index."+hubHost {
 		host = hubHost
 	}
 	return strings.TrimRight(host+"/"+repository, "/")

@@ -61,10 +61,15 @@ func startAzure(t *testing.T) *standIn {
 
 func TestAzureReadsAsTheJobsClient(t *testing.T) {
 	s := startAzure(t)
-	for version, want := range map[string]string{"": "at /secrets/db", "0a1b": "at /secrets/db/0a1b"} {
-		value, err := s.read(azureEntry, append(azureVariables, "VERSION="+version)...)
-		require.NoError(t, err)
-		assert.Equal(t, want, value)
+	for name, tc := range map[string]struct{ version, want string }{
+		"the latest version": {version: "", want: "at /secrets/db"},
+		"a named version":    {version: "0a1b", want: "at /secrets/db/0a1b"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			value, err := s.read(azureEntry, append(azureVariables, "VERSION="+tc.version)...)
+			require.NoError(t, err)
+			assert.Equal(t, tc.want, value)
+		})
 	}
 	assert.NotRegexp(t, managers+"|"+idToken, s.headers)
 }

@@ -37,10 +37,15 @@ func TestUploadTimeoutsGoToAHelperThatTakesThem(t *testing.T) {
 	p.runner.Kubernetes.HelperImage = "example.com/helper:pinned"
 	p.runner.Artifact.UploadTimeout, p.runner.Artifact.ResponseHeaderTimeout = new(2*time.Hour), new(time.Minute)
 	p.payload.Artifacts = []spec.Artifact{{Untracked: true}}
-	for flags, want := range map[string]string{flagsOf16: "", flagsOf19: "|--timeout|2h0m0s|--response-header-timeout|1m0s"} {
-		calls := p.installHelper(flags, "CI_JOB_TOKEN")
-		p.run(UploadOnSuccess)
-		assert.Equal(t, []string{uploader + "--untracked" + want}, calls())
+	for name, tc := range map[string]struct{ flags, want string }{
+		"an old helper":   {flags: flagsOf16, want: ""},
+		"a recent helper": {flags: flagsOf19, want: "|--timeout|2h0m0s|--response-header-timeout|1m0s"},
+	} {
+		p.subtest(name, func(p *pod) {
+			calls := p.installHelper(tc.flags, "CI_JOB_TOKEN")
+			p.run(UploadOnSuccess)
+			assert.Equal(p, []string{uploader + "--untracked" + tc.want}, calls())
+		})
 	}
 }
 

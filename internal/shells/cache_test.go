@@ -104,14 +104,20 @@ func TestNewerCacheFlagsGoToAHelperThatTakesThem(t *testing.T) {
 	inEveryShell(t, func(p *pod) {
 		p.input.Cache, p.runner.Cache.MaxUploadedArchiveSize = presigner, 1000
 		p.payload.Caches = []spec.Cache{cacheOf("deps")}
-		for _, test := range []struct {
+		for name, test := range map[string]struct {
 			image, flags string
 			want         []string
-		}{{"", flagsOf19, recent}, {"helper:new", flagsOf19, recent}, {"helper:old", flagsOf16, []string{extractor, archiver}}} {
-			p.runner.Kubernetes.HelperImage = test.image
-			calls := p.installHelper(test.flags, "CACHE_METADATA")
-			p.run(RestoreCache, ArchiveCache)
-			assert.Equal(p, test.want, calls(), test.image)
+		}{
+			"the default image": {flags: flagsOf19, want: recent},
+			"a recent image":    {image: "helper:new", flags: flagsOf19, want: recent},
+			"an old image":      {image: "helper:old", flags: flagsOf16, want: []string{extractor, archiver}},
+		} {
+			p.subtest(name, func(p *pod) {
+				p.runner.Kubernetes.HelperImage = test.image
+				calls := p.installHelper(test.flags, "CACHE_METADATA")
+				p.run(RestoreCache, ArchiveCache)
+				assert.Equal(p, test.want, calls())
+			})
 		}
 	})
 }
@@ -159,20 +165,27 @@ func TestCacheFaultsAreWarnings(t *testing.T) {
 func TestCachePolicyAndWhen(t *testing.T) {
 	p := newPod(t, "bash")
 	calls := p.installHelper(flagsOf19, "NOTHING")
-	for _, test := range []struct {
+	for name, test := range map[string]struct {
 		policy string
 		when   spec.When
 		stage  Stage
 		want   int
 	}{
-		{"pull", "", RestoreCache, 1}, {"pull", "", ArchiveCache, 0}, {"push", "", RestoreCache, 0}, {"push", "", ArchiveCache, 1},
-		{"", "always", ArchiveCacheOnFailure, 1}, {"pull-push", "on_failure", ArchiveCacheOnFailure, 1},
+		"pull restores":                    {policy: "pull", stage: RestoreCache, want: 1},
+		"pull does not save":               {policy: "pull", stage: ArchiveCache},
+		"push does not restore":            {policy: "push", stage: RestoreCache},
+		"push saves":                       {policy: "push", stage: ArchiveCache, want: 1},
+		"always saves after a failure":     {when: "always", stage: ArchiveCacheOnFailure, want: 1},
+		"on_failure saves after a failure": {policy: "pull-push", when: "on_failure", stage: ArchiveCacheOnFailure, want: 1},
 	} {
-		p.set("POLICY=" + test.policy)
-		p.payload.Caches = []spec.Cache{{Untracked: true, Policy: "$POLICY", When: test.when}}
-		p.run(test.stage)
-		assert.Len(t, calls(), test.want, "%+v", test)
+		p.subtest(name, func(p *pod) {
+			p.set("POLICY=" + test.policy)
+			p.payload.Caches = []spec.Cache{{Untracked: true, Policy: "$POLICY", When: test.when}}
+			p.run(test.stage)
+			assert.Len(p, calls(), test.want)
+		})
 	}
+	p.payload.Caches = []spec.Cache{{Untracked: true, Policy: "$POLICY", When: "on_failure"}}
 	text, err := p.generate(ArchiveCache)
 	require.NoError(t, err)
 	assert.Empty(t, text, "an on_failure cache is not saved after a success")

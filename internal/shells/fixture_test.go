@@ -44,6 +44,15 @@ func inEveryShell(t *testing.T, test func(p *pod)) {
 	}
 }
 
+// subtest runs one case of a table in the same pod.
+func (p *pod) subtest(name string, test func(p *pod)) {
+	p.Run(name, func(t *testing.T) {
+		same := *p
+		same.T = t
+		test(&same)
+	})
+}
+
 func newPod(t *testing.T, shell string) *pod {
 	need(t, shellCommands[shell][0])
 	p := &pod{T: t, root: t.TempDir(), shell: shellCommands[shell]}

@@ -65,15 +65,19 @@ func TestWhichURLsGetTheToken(t *testing.T) {
 	p.set("GIT_SUBMODULE_FORCE_HTTPS=true", "CI_SERVER_HOST=ssh.example.com")
 	p.getSources()
 	with := strings.Replace(g.URL, "://", "://gitlab-ci-token:"+jobToken+"@", 1)
-	for address, want := range map[string]string{
-		g.URL + "/a/b.git":                         with + "/a/b.git",
-		"git@ssh.example.com:a/b.git":              with + "/a/b.git",
-		"ssh://git@ssh.example.com/a/b.git":        with + "/a/b.git",
-		"ssh://git@ssh.example.com:22/a/b.git":     with + "/a/b.git",
-		g.URL + "@other.example/a.git":             g.URL + "@other.example/a.git",
-		"ssh://git@ssh.example.com.other.test/a.b": "ssh://git@ssh.example.com.other.test/a.b",
+	for name, tc := range map[string]struct{ address, want string }{
+		"GitLab's URL":                     {address: g.URL + "/a/b.git", want: with + "/a/b.git"},
+		"an scp-like address":              {address: "git@ssh.example.com:a/b.git", want: with + "/a/b.git"},
+		"an SSH URL":                       {address: "ssh://git@ssh.example.com/a/b.git", want: with + "/a/b.git"},
+		"an SSH URL with the default port": {address: "ssh://git@ssh.example.com:22/a/b.git", want: with + "/a/b.git"},
+		"GitLab's URL as a user name":      {address: g.URL + "@other.example/a.git", want: g.URL + "@other.example/a.git"},
+		"a host that begins like GitLab's": {
+			address: "ssh://git@ssh.example.com.other.test/a.b", want: "ssh://git@ssh.example.com.other.test/a.b",
+		},
 	} {
-		assert.Equal(t, []string{want}, p.step("git ls-remote --get-url "+quote(address)), address)
+		p.subtest(name, func(p *pod) {
+			assert.Equal(p, []string{tc.want}, p.step("git ls-remote --get-url "+quote(tc.address)))
+		})
 	}
 }
 
@@ -103,18 +107,22 @@ func TestCloneURL(t *testing.T) {
 }
 
 func TestOrigin(t *testing.T) {
-	for cloneURL, want := range map[string]string{
-		"":                                "https://gitlab.example.com/group/project.git",
-		"no-scheme.example.com":           "https://gitlab.example.com/group/project.git",
-		"http://me:secret@mirror:81/base": "http://mirror:81/base/group/project.git",
-		"ssh://mirror:2222":               "ssh://git@mirror:2222/group/project.git",
-		"ssh://me@mirror":                 "ssh://me@mirror/group/project.git",
+	for name, tc := range map[string]struct{ cloneURL, want string }{
+		"no clone_url": {cloneURL: "", want: "https://gitlab.example.com/group/project.git"},
+		"no scheme":    {cloneURL: "no-scheme.example.com", want: "https://gitlab.example.com/group/project.git"},
+		"a login and a path": {
+			cloneURL: "http://me:secret@mirror:81/base", want: "http://mirror:81/base/group/project.git",
+		},
+		"SSH with a port": {cloneURL: "ssh://mirror:2222", want: "ssh://git@mirror:2222/group/project.git"},
+		"SSH with a user": {cloneURL: "ssh://me@mirror", want: "ssh://me@mirror/group/project.git"},
 	} {
-		p := newPod(t, "bash")
-		p.runner.CloneURL = cloneURL
-		r, err := findRemote(p.job())
-		require.NoError(t, err)
-		assert.Equal(t, want, r.origin.String(), cloneURL)
+		t.Run(name, func(t *testing.T) {
+			p := newPod(t, "bash")
+			p.runner.CloneURL = tc.cloneURL
+			r, err := findRemote(p.job())
+			require.NoError(t, err)
+			assert.Equal(t, tc.want, r.origin.String())
+		})
 	}
 }
 

@@ -76,9 +76,22 @@ func TestGitReadsConfigValuesUnchanged(t *testing.T) {
 }
 
 func TestIsName(t *testing.T) {
-	for key, want := range map[string]bool{
-		"A": true, "_": true, "a_1": true, "": false, "1A": false, "A-B": false, "A B": false, "é": false, "../x": false,
+	for name, tc := range map[string]struct {
+		key  string
+		want bool
+	}{
+		"a letter":               {key: "A", want: true},
+		"an underscore":          {key: "_", want: true},
+		"a digit after a letter": {key: "a_1", want: true},
+		"empty":                  {key: "", want: false},
+		"a digit first":          {key: "1A", want: false},
+		"a dash":                 {key: "A-B", want: false},
+		"a space":                {key: "A B", want: false},
+		"a letter beyond ASCII":  {key: "é", want: false},
+		"a path":                 {key: "../x", want: false},
 	} {
-		assert.Equal(t, want, isName(key), key)
+		t.Run(name, func(t *testing.T) {
+			assert.Equal(t, tc.want, isName(tc.key))
+		})
 	}
 }

@@ -48,8 +48,10 @@ func TestExitCodes(t *testing.T) {
 			"a file may be overwritten":           {[]string{"echo >f", "echo >f"}, 0},
 			"the job's own exit trap has its say": {[]string{"trap 'exit 7' EXIT"}, 7},
 		} {
-			output, code := p.tryStep(test.entries...)
-			assert.Equal(p, test.want, code, "%s:\n%s", name, output)
+			p.subtest(name, func(p *pod) {
+				output, code := p.tryStep(test.entries...)
+				assert.Equal(p, test.want, code, output)
+			})
 		}
 
 		p.set("FF_ENABLE_BASH_EXIT_CODE_CHECK=true")
@@ -133,7 +135,9 @@ func TestStagesWithNothingToDo(t *testing.T) {
 func TestRunsUserCode(t *testing.T) {
 	p := newPod(t, "bash")
 	for stage, want := range map[Stage]bool{Step("script"): true, AfterScript: true, GetSources: false, RestoreCache: false} {
-		assert.Equal(t, want, RunsUserCode(stage, p.job()), stage)
+		t.Run(string(stage), func(t *testing.T) {
+			assert.Equal(t, want, RunsUserCode(stage, p.job()))
+		})
 	}
 	p.runner.PostGetSourcesScript = "true"
 	assert.True(t, RunsUserCode(GetSources, p.job()))

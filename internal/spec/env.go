@@ -31,7 +31,8 @@ func (j *Job) setEnv(list Variables) error {
 			return Fail(ConfigurationError, "variable %s is too large: the limit is %d KiB, or %d MiB for a file variable",
 				variable.Key, maxEntryBytes>>10, maxFileBytes>>20)
 		}
-		if total += len(variable.Value); total > maxEnvBytes {
+		total += len(variable.Value)
+		if total > maxEnvBytes {
 			return Fail(ConfigurationError, "the job's variables pass the limit of %d MiB in all, at %s", maxEnvBytes>>20, variable.Key)
 		}
 		if variable.Masked {
@@ -75,7 +76,8 @@ func expandWithin(variable *Variable, source map[string]Variable, limit int) boo
 	}
 	variable.Value = expand(variable.Value, func(key string) string {
 		from := source[key]
-		if limit -= len(from.Value); limit < 0 {
+		limit -= len(from.Value)
+		if limit < 0 {
 			return ""
 		}
 		if from.Masked && !from.File {

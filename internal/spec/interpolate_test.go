@@ -129,6 +129,8 @@ func TestWhenFits(t *testing.T) {
 	for when, want := range map[When][2]bool{
 		"": {true, false}, "on_success": {true, false}, "on_failure": {false, true}, "always": {true, true}, "never": {false, false},
 	} {
-		assert.Equal(t, want, [2]bool{when.Fits(true), when.Fits(false)}, when)
+		t.Run("when "+string(when), func(t *testing.T) {
+			assert.Equal(t, want, [2]bool{when.Fits(true), when.Fits(false)})
+		})
 	}
 }

@@ -41,7 +41,9 @@ func TestVariables(t *testing.T) {
 		"FILE": "/builds/group/project.tmp/FILE", "WHERE": "/builds/group/project.tmp/FILE", "CI_RUNNER_VERSION": "19.3.0",
 		"CI_RUNNER_SHORT_TOKEN": "abcdefghi", "CI_JOB_TIMEOUT": "7200",
 	} {
-		assert.Equal(t, want, job.Get(key), key)
+		t.Run(key, func(t *testing.T) {
+			assert.Equal(t, want, job.Get(key))
+		})
 	}
 	assert.Equal(t, "in config", job.Env.Get("FILE"))
 	assert.Equal(t, []bool{false, true, false, true},
@@ -66,18 +68,29 @@ func TestLimitsNameTheVariableAndNeverItsValue(t *testing.T) {
 		}
 		return list
 	}
-	for want, variables := range map[string]Variables{
-		"variable BIG is too large":   {{Key: "BIG", Value: big + big}},
-		"variable BOMB is too large":  {{Key: "A", Value: big}, {Key: "BOMB", Value: strings.Repeat("$A", 50_000)}},
-		"variable FILE is too large":  {{Key: "FILE", Value: strings.Repeat(big, 90), File: true}},
-		"a program's environment":     many(25, big, false),
-		"the limit of 16 MiB in all":  many(200, big, true),
-		"variables; the limit is 200": many(maxVariables, "", false),
+	for name, tc := range map[string]struct {
+		want      string
+		variables Variables
+	}{
+		"one value": {want: "variable BIG is too large", variables: Variables{{Key: "BIG", Value: big + big}}},
+		"a value that expands": {
+			want:      "variable BOMB is too large",
+			variables: Variables{{Key: "A", Value: big}, {Key: "BOMB", Value: strings.Repeat("$A", 50_000)}},
+		},
+		"a file": {
+			want:      "variable FILE is too large",
+			variables: Variables{{Key: "FILE", Value: strings.Repeat(big, 90), File: true}},
+		},
+		"a program's environment": {want: "a program's environment", variables: many(25, big, false)},
+		"all values":              {want: "the limit of 16 MiB in all", variables: many(200, big, true)},
+		"too many variables":      {want: "variables; the limit is 200", variables: many(maxVariables, "", false)},
 	} {
-		_, err := resolve(common.RunnerConfig{}, variables...)
-		require.ErrorContains(t, err, want)
-		assert.NotContains(t, err.Error(), "vvvv")
-		assert.Equal(t, ConfigurationError, AsFailure(err).Reason)
+		t.Run(name, func(t *testing.T) {
+			_, err := resolve(common.RunnerConfig{}, tc.variables...)
+			require.ErrorContains(t, err, tc.want)
+			assert.NotContains(t, err.Error(), "vvvv")
+			assert.Equal(t, ConfigurationError, AsFailure(err).Reason)
+		})
 	}
 	_, err := resolve(common.RunnerConfig{}, Variable{Key: "FILE", Value: big + big, File: true}, Variable{Key: "FITS", Value: big})
 	require.NoError(t, err)
@@ -101,13 +114,15 @@ func TestProjectDir(t *testing.T) {
 		"not in a look-alike":  {key: "GIT_CLONE_PATH", value: "/builds2/x", refusal: "has to be within"},
 		"not where turned off": {runner: closed, key: "GIT_CLONE_PATH", value: "/builds/x", refusal: "custom_build_dir"},
 	} {
-		job, err := resolve(c.runner, Variable{Key: c.key, Value: c.value})
-		if c.refusal != "" {
-			require.ErrorContains(t, err, c.refusal, name)
-			continue
-		}
-		require.NoError(t, err, name)
-		assert.Equal(t, c.want, job.ProjectDir, name)
+		t.Run(name, func(t *testing.T) {
+			job, err := resolve(c.runner, Variable{Key: c.key, Value: c.value})
+			if c.refusal != "" {
+				require.ErrorContains(t, err, c.refusal)
+				return
+			}
+			require.NoError(t, err)
+			assert.Equal(t, c.want, job.ProjectDir)
+		})
 	}
 }
 
@@ -116,7 +131,9 @@ func TestFailureReasonsFallBack(t *testing.T) {
 		ExecutionTimeout: ExecutionTimeout, ConfigurationError: ScriptFailure, DependencyFailure: SystemFailure,
 		ImagePullFailure: ImagePullFailure, Interrupted: UnknownFailure, Canceled: UnknownFailure,
 	} {
-		assert.Equal(t, want, reason.Within([]FailureReason{ImagePullFailure}))
+		t.Run(string(reason), func(t *testing.T) {
+			assert.Equal(t, want, reason.Within([]FailureReason{ImagePullFailure}))
+		})
 	}
 }
 

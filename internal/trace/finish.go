@@ -17,7 +17,7 @@ var errPending = errors.New("GitLab is still storing the log")
 
 // Finish delivers the rest of the trace and then the result, waiting for GitLab if it must.
 func (u *Uploader) Finish(ctx context.Context, result network.Update) error {
-	return u.retry(ctx, patience(u.opts.RetryLimit), func() error {
+	return u.retry(ctx, retryTime(u.opts.RetryLimit), func() error {
 		u.trace.endPatchNow(true)
 		if err := u.patchAll(ctx); err != nil && !isPatchRejected(err) {
 			return err
@@ -43,9 +43,9 @@ func isPatchRejected(err error) bool {
 	return ok && (status.Status == http.StatusBadRequest || status.Status == http.StatusRequestEntityTooLarge)
 }
 
-// retry repeats attempt until it works, the job is gone or patience runs out. Its waits stay short,
+// retry repeats attempt until it works, the job is gone or limit has passed. Its waits stay short,
 // so that a job ends soon after GitLab is back.
-func (u *Uploader) retry(ctx context.Context, patience time.Duration, attempt func() error) error {
+func (u *Uploader) retry(ctx context.Context, limit time.Duration, attempt func() error) error {
 	began := time.Now()
 	for waits := backoff.New(time.Second, maxRetryWait); ; {
 		if err := backoff.Sleep(ctx, u.holdLeft()); err != nil {
@@ -56,7 +56,7 @@ func (u *Uploader) retry(ctx context.Context, patience time.Duration, attempt fu
 		case err == nil, errors.Is(err, ErrGone):
 			return err
 		case errors.Is(err, errPending):
-		case time.Since(began) > patience:
+		case time.Since(began) > limit:
 			return err
 		default:
 			u.logFailures(err)
@@ -67,9 +67,9 @@ func (u *Uploader) retry(ctx context.Context, patience time.Duration, attempt fu
 	}
 }
 
-// patience is how long upstream's runner takes over that many retries: its waits double from a second.
+// retryTime is how long upstream's runner takes over that many retries: its waits double from a second.
 // The result is at most a year.
-func patience(retries int) time.Duration {
+func retryTime(retries int) time.Duration {
 	const doublings = 12 // The waits stop growing at an hour.
 	retries = min(retries, 365*24)
 	return time.Second<<min(retries, doublings) - time.Second + time.Duration(max(retries-doublings, 0))*time.Hour

@@ -45,10 +45,12 @@ func TestMask(t *testing.T) {
 		"parameters in any case":   {"/?a=1&Private_Token=é2&b=3?X-Amz-Signature=4\n", "/?a=1&Private_Token=[MASKED]&b=3?X-Amz-Signature=[MASKED]\n"},
 		"a name that only ends so": {"?my_private_token=1 private_token=2", "?my_private_token=1 private_token=2"},
 	} {
-		for _, size := range []int{1, 3, 1000} {
-			got, _ := maskInPieces(m, c.text, func() int { return size })
-			assert.Equal(t, c.want, got, "%s, in pieces of %d", name, size)
-		}
+		t.Run(name, func(t *testing.T) {
+			for _, size := range []int{1, 3, 1000} {
+				got, _ := maskInPieces(m, c.text, func() int { return size })
+				assert.Equal(t, c.want, got, "in pieces of %d", size)
+			}
+		})
 	}
 }
 

@@ -83,17 +83,19 @@ func TestLimit(t *testing.T) {
 		"before a timestamp":  {45, true, noon + "01O aéé\n"},
 		"within a later line": {71, true, noon + "01O aéé\n" + noon + "01O b\n"},
 	} {
-		trace := newTrace(t, c.limit, c.timestamps)
-		trace.Output([]byte("aéé\nbcd\n"), 0)
-		trace.Output([]byte("dropped\n"), 0)
-		trace.Infof("dropped")
-		trace.Advance(Cursor{Ended: true}, "the result\n")
+		t.Run(name, func(t *testing.T) {
+			trace := newTrace(t, c.limit, c.timestamps)
+			trace.Output([]byte("aéé\nbcd\n"), 0)
+			trace.Output([]byte("dropped\n"), 0)
+			trace.Infof("dropped")
+			trace.Advance(Cursor{Ended: true}, "the result\n")
 
-		text := textOf(t, trace)
-		assert.True(t, strings.HasPrefix(text, c.kept), "%s: %q", name, text)
-		assert.Equal(t, 1, strings.Count(text, "exceeded limit"), name)
-		assert.NotContains(t, text, "dropped", name)
-		assert.Contains(t, text, "the result\n", name)
+			text := textOf(t, trace)
+			assert.True(t, strings.HasPrefix(text, c.kept), "%q", text)
+			assert.Equal(t, 1, strings.Count(text, "exceeded limit"))
+			assert.NotContains(t, text, "dropped")
+			assert.Contains(t, text, "the result\n")
+		})
 	}
 }
 

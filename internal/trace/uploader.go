@@ -17,7 +17,7 @@ import (
 const (
 	defaultInterval = 3 * time.Second
 	maxInterval     = 15 * time.Minute
-	// maxQuiet is the longest that GitLab goes without a call, since only an answer brings news of a cancel.
+	// maxQuiet is the longest that GitLab goes without a call, since a cancel is learnt only from an answer.
 	maxQuiet    = 30 * time.Second
 	callTimeout = time.Minute
 )
@@ -45,7 +45,7 @@ type Options struct {
 	Checkpoint func(ctx context.Context, marks []Mark) error
 }
 
-// Uploader takes a trace and the job's result to GitLab, and brings back its news. Resume, Run and
+// Uploader takes a trace and the job's result to GitLab, and learns when the job is canceled. Resume, Run and
 // Finish are called in that order, one at a time.
 type Uploader struct {
 	opts  Options
@@ -138,7 +138,7 @@ func (u *Uploader) update(ctx context.Context, update network.Update) (network.R
 		return reply, err
 	}
 	if update.State != network.Running {
-		// The answer to a result names that result, which is no news.
+		// The answer to a result names that result, and must not be read as a cancel.
 		reply.JobStatus = ""
 	}
 	return reply, u.applyResponse(reply)
@@ -148,35 +148,35 @@ var errNoCheckpoint = errors.New("the log's checkpoint could not be stored")
 
 // patchAll sends every patch that is waiting.
 func (u *Uploader) patchAll(ctx context.Context) error {
-	for misses := 0; ; {
-		stop := u.confirmed
+	for stalls := 0; ; {
+		target := u.confirmed
 		if u.sent >= u.confirmed.Size {
 			var found bool
-			stop, found = u.trace.nextPatchEnd(u.sent)
+			target, found = u.trace.nextPatchEnd(u.sent)
 			if !found {
 				return nil
 			}
-			err := u.opts.Checkpoint(ctx, []Mark{u.confirmed, stop})
-			if err != nil && stop.Cursor != u.confirmed.Cursor {
+			err := u.opts.Checkpoint(ctx, []Mark{u.confirmed, target})
+			if err != nil && target.Cursor != u.confirmed.Cursor {
 				return fmt.Errorf("%w: %w", errNoCheckpoint, err)
 			}
 		}
 		before := u.sent
-		if err := u.patch(ctx, stop); err != nil {
+		if err := u.patch(ctx, target); err != nil {
 			return err
 		}
 		if u.sent <= before {
-			misses++
+			stalls++
 		}
-		if misses > 3 {
+		if stalls > 3 {
 			return errors.New("GitLab keeps asking for other parts of the log")
 		}
 	}
 }
 
-// patch sends the next bytes towards stop.
-func (u *Uploader) patch(ctx context.Context, stop Mark) error {
-	end := min(stop.Size, u.sent+maxPatch)
+// patch sends the next bytes towards target.
+func (u *Uploader) patch(ctx context.Context, target Mark) error {
+	end := min(target.Size, u.sent+maxPatch)
 	data, err := u.trace.read(u.sent, end)
 	if err != nil {
 		return err
@@ -189,7 +189,7 @@ func (u *Uploader) patch(ctx context.Context, stop Mark) error {
 		u.sent, u.patchedAt = end, time.Now()
 	case reply.Status != http.StatusRequestedRangeNotSatisfiable || size < 0:
 		return &network.StatusError{Status: reply.Status}
-	case u.trace.first() <= size && size <= stop.Size:
+	case u.trace.first() <= size && size <= target.Size:
 		u.sent = size
 	default:
 		// GitLab holds bytes that we never sent, or has lost a predecessor's. Go on behind what it has.
@@ -198,8 +198,8 @@ func (u *Uploader) patch(ctx context.Context, stop Mark) error {
 		u.sent = size
 		return nil
 	}
-	if u.sent == stop.Size {
-		u.confirmed = stop
+	if u.sent == target.Size {
+		u.confirmed = target
 	}
 	return nil
 }
@@ -214,7 +214,7 @@ func (u *Uploader) send(ctx context.Context, offset int64, data []byte) (network
 	return reply, u.applyResponse(reply)
 }
 
-// applyResponse takes the news from a reply.
+// applyResponse takes from a reply how long to wait, and whether the job has been canceled or has ended.
 func (u *Uploader) applyResponse(reply network.Reply) error {
 	u.holdFor(reply.RetryAfter)
 	u.interval = min(cmp.Or(reply.Interval, u.interval), maxInterval)

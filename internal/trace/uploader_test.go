@@ -71,16 +71,16 @@ func (g *fakeGitLab) PatchTrace(_ context.Context, _ int64, _ string, offset int
 
 func (g *fakeGitLab) checksum() string { return fmt.Sprintf("crc32:%08x", crc32.ChecksumIEEE(g.trace)) }
 
-func newUploader(t *testing.T, gitlab *fakeGitLab, notes *[]Mark) *Uploader {
+func newUploader(t *testing.T, gitlab *fakeGitLab, checkpoint *[]Mark) *Uploader {
 	t.Helper()
 	log, _ := test.NewNullLogger()
 	return NewUploader(newTrace(t, 1<<30, false), Options{
 		GitLab: gitlab, Log: log, RetryLimit: 10,
 		Checkpoint: func(_ context.Context, marks []Mark) error {
-			if notes == nil {
+			if checkpoint == nil {
 				return errors.New("no connection")
 			}
-			*notes = marks
+			*checkpoint = marks
 			return nil
 		},
 	})
@@ -142,13 +142,14 @@ func TestSuccessorGoesOnAtTheRightByte(t *testing.T) {
 	for seed := range uint64(100) {
 		synctest.Test(t, func(t *testing.T) {
 			random, gitlab, log := rand.New(rand.NewPCG(seed, 1)), new(fakeGitLab), podLog(40)
-			var notes []Mark
-			first, dead := newUploader(t, gitlab, &notes), make(chan struct{})
+			var checkpoint []Mark
+			first, dead := newUploader(t, gitlab, &checkpoint), make(chan struct{})
 			var left []Mark
 			lives := 2 + random.IntN(12)
 			gitlab.hook = func(bool) (*network.Reply, error) {
-				if lives--; lives == 0 {
-					left = notes
+				lives--
+				if lives == 0 {
+					left = checkpoint
 					close(dead)
 				}
 				if lives <= 0 {
@@ -162,7 +163,7 @@ func TestSuccessorGoesOnAtTheRightByte(t *testing.T) {
 			}))
 
 			gitlab.hook = nil
-			second := newUploader(t, gitlab, &notes)
+			second := newUploader(t, gitlab, &checkpoint)
 			second.trace.Advance(Cursor{}, "taken over\n")
 			cursor, err := second.Resume(t.Context(), left)
 			require.NoError(t, err)
@@ -236,7 +237,7 @@ func TestOutputWaitsForItsCheckpoint(t *testing.T) {
 	})
 }
 
-func TestNews(t *testing.T) {
+func TestWhatAReplyTellsTheUploader(t *testing.T) {
 	for name, c := range map[string]struct {
 		reply     network.Reply
 		err       error
@@ -250,19 +251,21 @@ func TestNews(t *testing.T) {
 		"a rate limit":       {reply: network.Reply{Status: 429, RetryAfter: 50 * time.Second}, gap: 50 * time.Second},
 		"no one is watching": {reply: network.Reply{Status: 200, Interval: time.Minute}, gap: maxQuiet},
 	} {
-		synctest.Test(t, func(t *testing.T) {
-			gitlab := &fakeGitLab{hook: func(bool) (*network.Reply, error) { return &c.reply, nil }}
-			uploader := newUploader(t, gitlab, new([]Mark))
-			require.ErrorIs(t, runDuring(uploader, func() { time.Sleep(time.Minute) }), c.err, name)
-			select {
-			case <-uploader.Canceling():
-				assert.True(t, c.canceling, name)
-			default:
-				assert.False(t, c.canceling, name)
-			}
-			if c.err == nil {
-				assert.Equal(t, c.gap, gitlab.calls[1].Sub(gitlab.calls[0]), name)
-			}
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				gitlab := &fakeGitLab{hook: func(bool) (*network.Reply, error) { return &c.reply, nil }}
+				uploader := newUploader(t, gitlab, new([]Mark))
+				require.ErrorIs(t, runDuring(uploader, func() { time.Sleep(time.Minute) }), c.err)
+				select {
+				case <-uploader.Canceling():
+					assert.True(t, c.canceling)
+				default:
+					assert.False(t, c.canceling)
+				}
+				if c.err == nil {
+					assert.Equal(t, c.gap, gitlab.calls[1].Sub(gitlab.calls[0]))
+				}
+			})
 		})
 	}
 }
@@ -291,17 +294,19 @@ func TestFinishWaits(t *testing.T) {
 		"through an outage":       {network.Reply{Status: 502}, 10 * time.Minute, true, 10*time.Minute + 10*time.Second},
 		"but not for ever":        {network.Reply{Status: 502}, time.Hour, false, 1033 * time.Second},
 	} {
-		synctest.Test(t, func(t *testing.T) {
-			start := time.Now()
-			gitlab := &fakeGitLab{hook: func(bool) (*network.Reply, error) {
-				if time.Since(start) < c.lasts {
-					return &c.reply, nil
-				}
-				return nil, nil
-			}}
-			err := newUploader(t, gitlab, nil).Finish(t.Context(), network.Update{State: network.Success})
-			assert.Equal(t, c.works, err == nil, "%s: %v", name, err)
-			assert.LessOrEqual(t, time.Since(start), c.longest, name)
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				start := time.Now()
+				gitlab := &fakeGitLab{hook: func(bool) (*network.Reply, error) {
+					if time.Since(start) < c.lasts {
+						return &c.reply, nil
+					}
+					return nil, nil
+				}}
+				err := newUploader(t, gitlab, nil).Finish(t.Context(), network.Update{State: network.Success})
+				assert.Equal(t, c.works, err == nil, "%v", err)
+				assert.LessOrEqual(t, time.Since(start), c.longest)
+			})
 		})
 	}
 }

@@ -35,7 +35,8 @@ func (c *Client) Exec(namespace, pod, container string) func(ctx context.Context
 		if c.webSocketWorks.Load() || !httpstream.IsUpgradeFailure(err) && !httpstream.IsHTTPSProxyError(err) {
 			return err
 		}
-		if stream, err = remotecommand.NewSPDYExecutor(c.Config, http.MethodPost, address); err != nil {
+		stream, err = remotecommand.NewSPDYExecutor(c.Config, http.MethodPost, address)
+		if err != nil {
 			return fmt.Errorf("preparing a SPDY stream: %w", err)
 		}
 		streams.Stderr = stderr

@@ -16,7 +16,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -29,7 +28,7 @@ import (
 const (
 	format = "1"
 
-	annotationSecret  = "runner.gitlab.com/state" //nolint:gosec // an annotation's name
+	annotationSecret  = "runner.gitlab.com/state"
 	annotationCreator = "runner.gitlab.com/created-by"
 
 	// maxSealed leaves room in a Secret's 1 MiB for the other keys.
@@ -119,19 +118,11 @@ func OwnerOf(secret *corev1.Secret) (Owner, error) {
 	return owner, nil
 }
 
-// compressor is shared because each one takes about a megabyte.
-var compressor = struct {
-	sync.Mutex
-	*gzip.Writer
-}{Writer: gzip.NewWriter(nil)}
-
 // Seal writes the state into the Secret.
 func Seal(secret *corev1.Secret, state *State, runnerToken string) error {
 	var packed bytes.Buffer
-	compressor.Lock()
-	compressor.Reset(&packed)
-	err := errors.Join(json.NewEncoder(compressor.Writer).Encode(state), compressor.Close())
-	compressor.Unlock()
+	compressor := gzip.NewWriter(&packed)
+	err := errors.Join(json.NewEncoder(compressor).Encode(state), compressor.Close())
 	if err != nil {
 		return fmt.Errorf("encoding the job: %w", err)
 	}

@@ -19,7 +19,7 @@ var contention = wait.Backoff{Steps: 30, Duration: 10 * time.Millisecond, Factor
 
 // Roster lists a runner's jobs whose pods a quota keeps from being created. No pod names their
 // Secrets, and stock RBAC cannot list Secrets, so the roster is a Secret with a name that the runner's
-// token gives. Each key is the name of a pod to be, and its value the time of entry. A roster with no
+// token gives. Each key is the name of a pod that has yet to be created, and its value the time of entry. A roster with no
 // entry is deleted.
 type Roster struct {
 	secrets typedcorev1.SecretInterface
@@ -32,7 +32,7 @@ func RosterOf(secrets typedcorev1.SecretInterface, runnerToken string) Roster {
 	return Roster{secrets, fmt.Sprintf("runner-waiting-%x", sum[:8])}
 }
 
-// Pods returns an outline of each pod to be: it names its Secret, and has no UID.
+// Pods returns an outline of each listed pod: it names its Secret, and has no UID.
 func (r Roster) Pods(ctx context.Context) ([]*corev1.Pod, error) {
 	roster, err := r.secrets.Get(ctx, r.name, metav1.GetOptions{}) // RBAC: get secrets
 	if apierrors.IsNotFound(err) {
@@ -51,12 +51,12 @@ func (r Roster) Pods(ctx context.Context) ([]*corev1.Pod, error) {
 	return pods, nil
 }
 
-// Add enters a pod to be.
+// Add lists a pod that has yet to be created.
 func (r Roster) Add(ctx context.Context, pod string, now time.Time) error {
 	return r.edit(ctx, func(entries map[string][]byte) { entries[pod] = now.UTC().AppendFormat(nil, time.RFC3339) })
 }
 
-// Remove strikes a pod off, if it is there.
+// Remove takes a pod off the list, if it is there.
 func (r Roster) Remove(ctx context.Context, pod string) error {
 	return r.edit(ctx, func(entries map[string][]byte) { delete(entries, pod) })
 }
@@ -75,13 +75,15 @@ func (r Roster) edit(ctx context.Context, change func(map[string][]byte)) error 
 			roster.Name, roster.Data = r.name, map[string][]byte{}
 		}
 		change(roster.Data)
-		switch err = nil; {
+		switch {
 		case exists && len(roster.Data) > 0:
 			_, err = r.secrets.Update(ctx, roster, metav1.UpdateOptions{}) // RBAC: update secrets
 		case exists:
 			err = r.secrets.Delete(ctx, r.name, *metav1.NewRVDeletionPrecondition(roster.ResourceVersion)) // RBAC: delete secrets
 		case len(roster.Data) > 0:
 			_, err = r.secrets.Create(ctx, roster, metav1.CreateOptions{}) // RBAC: create secrets
+		default:
+			return nil
 		}
 		return err
 	})

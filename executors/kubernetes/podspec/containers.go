@@ -52,10 +52,10 @@ func startHelperFirst(pod *corev1.Pod) {
 	}
 }
 
-func (b *builder) buildContainer(shared []entry) corev1.Container {
+func (b *builder) buildContainer(shared []envEntry) corev1.Container {
 	if !b.plan.HonorsEntrypoint {
 		// Only an entrypoint could need these before a script exports them, so spare the job a Secret.
-		shared = slices.DeleteFunc(slices.Clone(shared), func(e entry) bool { return e.hidden })
+		shared = slices.DeleteFunc(slices.Clone(shared), func(e envEntry) bool { return e.hidden })
 	}
 	image := b.buildImage()
 	c := corev1.Container{
@@ -68,7 +68,7 @@ func (b *builder) buildContainer(shared []entry) corev1.Container {
 		SecurityContext: b.securityContextAs(driver.Build, b.job.Image, b.k.BuildContainerSecurityContext),
 		VolumeMounts:    []corev1.VolumeMount{{Name: scriptsVolume, MountPath: b.plan.Layout.Shared}},
 	}
-	b.start(&c, driver.Layout(b.plan.Layout).BuildCommand(b.job.Runner.OutputLimitBytes()), b.job.Image.Entrypoint)
+	b.setCommand(&c, driver.Layout(b.plan.Layout).BuildCommand(b.job.Runner.OutputLimitBytes()), b.job.Image.Entrypoint)
 	return c
 }
 
@@ -84,7 +84,7 @@ func (b *builder) helperContainer(image string) corev1.Container {
 			{Name: logsVolume, MountPath: b.plan.Layout.Private},
 		},
 	}
-	b.start(&c, b.plan.Layout.HelperCommand(b.job.Runner.OutputLimitBytes()), nil)
+	b.setCommand(&c, b.plan.Layout.HelperCommand(b.job.Runner.OutputLimitBytes()), nil)
 	if b.job.Flag(featureflags.DisableUmaskForKubernetesExecutor) {
 		c.Env = []corev1.EnvVar{{Name: "RUNNER_BUILD_OWNER_FILE", Value: literal(b.plan.Layout.Shared + "/build-owner")}}
 	}

@@ -19,16 +19,16 @@ var (
 	readsName      = regexp.MustCompile(`\$\{?0`)
 )
 
-// start sets how c gets to run the driver: at once, or as the arguments of an entrypoint.
+// setCommand sets how c gets to run the driver: at once, or as the arguments of an entrypoint.
 // The job's entrypoint replaces the image's, and [""] stands for none.
-func (b *builder) start(c *corev1.Container, argv, entrypoint []string) {
+func (b *builder) setCommand(c *corev1.Container, argv, entrypoint []string) {
 	if !b.plan.HonorsEntrypoint || isCleared(entrypoint) {
 		c.Command = each(argv, literal)
 		return
 	}
 	// An entrypoint may open a shell and ignore its arguments. The runner then types the command into that.
 	c.Stdin = c.Name == driver.Build
-	command, args := through(entrypoint, argv)
+	command, args := entrypointCommand(entrypoint, argv)
 	if len(command) == 0 && len(entrypoint) > 0 {
 		b.warn("Ignoring image:entrypoint: its script does not run its arguments, so the job could not start")
 	}
@@ -43,9 +43,9 @@ func (b *builder) start(c *corev1.Container, argv, entrypoint []string) {
 	c.Command, c.Args = each(command, encode), each(args, encode)
 }
 
-// through returns what makes entrypoint run argv. A shell does not simply run its arguments, and
+// entrypointCommand returns what makes entrypoint run argv. A shell does not simply run its arguments, and
 // one whose script never would is left out, as upstream leaves out every entrypoint of a job.
-func through(entrypoint, argv []string) (command, args []string) {
+func entrypointCommand(entrypoint, argv []string) (command, args []string) {
 	line := driver.ExecLine(argv)
 	at := slices.IndexFunc(entrypoint, func(word string) bool { return slices.Contains(shellNames, path.Base(word)) })
 	if at < 0 {

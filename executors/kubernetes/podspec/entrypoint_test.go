@@ -24,7 +24,7 @@ func TestEveryFormOfShellRunsTheDriver(t *testing.T) {
 		{"sh", script}, {"sh", "-c", `exec "$@"`}, {"sh", "-c", `exec "$@"`, "--"}, {"sh", "-c", `exec "$0" "$@"`}, {"env"},
 	} {
 		t.Run(strings.ReplaceAll(strings.Join(entrypoint, " "), script, "FILE"), func(t *testing.T) {
-			command, args := through(entrypoint, []string{"printf", "%s|", "it's", "two\nlines `id` $HOME"})
+			command, args := entrypointCommand(entrypoint, []string{"printf", "%s|", "it's", "two\nlines `id` $HOME"})
 			out, err := exec.CommandContext(t.Context(), command[0], append(command[1:], args...)...).Output()
 			require.NoError(t, err)
 			assert.Equal(t, "it's|two\nlines `id` $HOME|", string(out))

@@ -10,7 +10,7 @@ import (
 	"github.com/distribution/reference"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/driver"
+	"github.com/gitlabrunner/gitlab-runner/internal/driver"
 	"github.com/gitlabrunner/gitlab-runner/internal/placement"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 	"github.com/gitlabrunner/gitlab-runner/internal/version"
@@ -97,13 +97,13 @@ func (b *builder) pullPolicy(container, image string, asked []string) corev1.Pul
 		b.refuse("pull_policy %.50q of container %s is not one of this runner's allowed_pull_policies %q",
 			each(wanted, b.vars.masks.redact), container, allowed)
 	}
-	return b.attempt(container, policies)
+	return b.policyForAttempt(container, policies)
 }
 
 // helperPullPolicy follows the job's image as far as the helper's image may.
 func (b *builder) helperPullPolicy(image string) corev1.PullPolicy {
 	if policies := permitted(b.job.Image.PullPolicies, b.allowedPullPolicies(image)); len(policies) > 0 {
-		return b.attempt(driver.Helper, policies)
+		return b.policyForAttempt(driver.Helper, policies)
 	}
 	return b.pullPolicy(driver.Helper, image, nil)
 }
@@ -143,7 +143,7 @@ func permitted(wanted, allowed []string) []corev1.PullPolicy {
 	return list
 }
 
-func (b *builder) attempt(container string, policies []corev1.PullPolicy) corev1.PullPolicy {
+func (b *builder) policyForAttempt(container string, policies []corev1.PullPolicy) corev1.PullPolicy {
 	if len(policies) == 0 {
 		return ""
 	}

@@ -17,16 +17,27 @@ func TestHelperImage(t *testing.T) {
 	official := func(prefix string) string {
 		return version.HelperRepository + ":" + prefix + "-v" + version.UpstreamVersion
 	}
-	for keys, want := range map[string]string{
-		"":                                 official("x86_64"),
-		"helper_image_flavor = 'ubi-fips'": official("ubi-fips-x86_64"),
-		"helper_image_autoset_arch_and_os = true":                                                   official(strings.ReplaceAll(runtime.GOARCH, "amd64", "x86_64")),
-		"node_selector_overwrite_allowed = '.*'":                                                    official("arm64"),
-		"helper_image_autoset_arch_and_os = true\nnode_selector = {'kubernetes.io/arch' = 's390x'}": official("s390x"),
-		"helper_image = 'mirror/helper:v${CI_RUNNER_VERSION}'":                                      "mirror/helper:v" + version.UpstreamVersion,
+	for name, tc := range map[string]struct{ keys, want string }{
+		"by default": {keys: "", want: official("x86_64")},
+		"a flavor":   {keys: "helper_image_flavor = 'ubi-fips'", want: official("ubi-fips-x86_64")},
+		"the manager's architecture": {
+			keys: "helper_image_autoset_arch_and_os = true",
+			want: official(strings.ReplaceAll(runtime.GOARCH, "amd64", "x86_64")),
+		},
+		"the job's node selector": {keys: "node_selector_overwrite_allowed = '.*'", want: official("arm64")},
+		"a node selector beats the manager's architecture": {
+			keys: "helper_image_autoset_arch_and_os = true\nnode_selector = {'kubernetes.io/arch' = 's390x'}",
+			want: official("s390x"),
+		},
+		"a job cannot change the version": {
+			keys: "helper_image = 'mirror/helper:v${CI_RUNNER_VERSION}'",
+			want: "mirror/helper:v" + version.UpstreamVersion,
+		},
 	} {
-		plan := planFor(t, keys, public("KUBERNETES_NODE_SELECTOR_1=kubernetes.io/arch=arm64", "CI_RUNNER_VERSION=mine"))
-		assert.Equal(t, want, plan.Pod.Spec.Containers[1].Image, keys)
+		t.Run(name, func(t *testing.T) {
+			plan := planFor(t, tc.keys, public("KUBERNETES_NODE_SELECTOR_1=kubernetes.io/arch=arm64", "CI_RUNNER_VERSION=mine"))
+			assert.Equal(t, tc.want, plan.Pod.Spec.Containers[1].Image)
+		})
 	}
 }
 

@@ -128,7 +128,7 @@ func (b *builder) carrier(c *corev1.Container, value string) string {
 	}
 	name = fmt.Sprint(carrierPrefix, len(b.vars.carriers)+1)
 	b.vars.carriers[key] = name
-	c.Env = append(c.Env, b.envVar(entry{key: name, value: value, hidden: true}))
+	c.Env = append(c.Env, b.envVar(envEntry{key: name, value: value, hidden: true}))
 	return name
 }
 

@@ -22,7 +22,9 @@ func TestIsReserved(t *testing.T) {
 		"example.com/a.runner.gitlab.com": false,
 		"gitlab.com/x":                    false,
 	} {
-		assert.Equal(t, want, IsReserved(key), key)
+		t.Run(key, func(t *testing.T) {
+			assert.Equal(t, want, IsReserved(key))
+		})
 	}
 }
 

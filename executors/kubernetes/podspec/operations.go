@@ -20,11 +20,13 @@ func applyOperations(document, patch []byte) ([]byte, error) {
 	}
 	for _, operation := range operations {
 		if path, err := operation.Path(); err == nil && slices.Contains([]string{"add", "copy", "move"}, operation.Kind()) {
-			if document, err = withParents(document, path); err != nil {
+			document, err = withParents(document, path)
+			if err != nil {
 				return nil, err
 			}
 		}
-		if document, err = (jsonpatch.Patch{operation}).Apply(document); err != nil {
+		document, err = (jsonpatch.Patch{operation}).Apply(document)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -140,9 +140,11 @@ func TestAJobCannotTouchReservedKeys(t *testing.T) {
 	const open = "pod_labels_overwrite_allowed = '.*'\npod_annotations_overwrite_allowed = '.*'"
 	want := planFor(t, open).Pod.ObjectMeta
 	for _, key := range []string{LabelShortToken, LabelPodName, AnnotationJobTimeout, "job.runner.gitlab.com/url", "runner.gitlab.com/pause-pod", "Runner.GitLab.com/state"} {
-		plan := planFor(t, open, public("KUBERNETES_POD_LABELS_1="+key+"=x", "KUBERNETES_POD_ANNOTATIONS_1="+key+"=x"))
-		assert.Equal(t, want, plan.Pod.ObjectMeta, key)
-		assert.Len(t, plan.Warnings, 2, key)
+		t.Run(key, func(t *testing.T) {
+			plan := planFor(t, open, public("KUBERNETES_POD_LABELS_1="+key+"=x", "KUBERNETES_POD_ANNOTATIONS_1="+key+"=x"))
+			assert.Equal(t, want, plan.Pod.ObjectMeta)
+			assert.Len(t, plan.Warnings, 2)
+		})
 	}
 }
 

@@ -18,7 +18,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
-	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/driver"
+	"github.com/gitlabrunner/gitlab-runner/internal/driver"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 	"github.com/gitlabrunner/gitlab-runner/internal/textfile"
 )
@@ -97,7 +97,7 @@ func (b *builder) patch(pod *corev1.PodSpec, patches []patch) {
 	if len(patches) == 0 || b.failure != nil {
 		return
 	}
-	pod.InitContainers = []corev1.Container{b.standIn(pod.Containers[1])}
+	pod.InitContainers = []corev1.Container{b.placeholderInitContainer(pod.Containers[1])}
 	// Upstream's pods always have these two, so patches name them.
 	pod.Affinity, pod.Resources = cmp.Or(pod.Affinity, &corev1.Affinity{}), cmp.Or(pod.Resources, &corev1.ResourceRequirements{})
 	patched, err := b.applied(pod, patches)
@@ -130,9 +130,9 @@ func unlessEmpty[T any](value *T) *T {
 	return value
 }
 
-// standIn is there for patches that change init-permissions or add to the list of init containers. It
+// placeholderInitContainer is there for patches that change init-permissions or add to the list of init containers. It
 // stays only if one of them gives it something to run.
-func (b *builder) standIn(helper corev1.Container) corev1.Container {
+func (b *builder) placeholderInitContainer(helper corev1.Container) corev1.Container {
 	var carriers []corev1.EnvVar // The helper's mounts may refer to them.
 	for _, variable := range helper.Env {
 		if strings.HasPrefix(variable.Name, carrierPrefix) {
@@ -152,7 +152,8 @@ func (b *builder) applied(pod *corev1.PodSpec, patches []patch) (*corev1.PodSpec
 		return nil, fmt.Errorf("encoding the pod for its patches: %w", err)
 	}
 	for _, p := range patches {
-		if document, err = p.apply(document); err != nil {
+		document, err = p.apply(document)
+		if err != nil {
 			return nil, fmt.Errorf("applying this runner's %s: %w", p.name, err)
 		}
 	}

@@ -25,7 +25,7 @@ import (
 
 // deadlineSlack keeps a pod alive past its job's timeout, so that the timeout is reported as one, also
 // by a manager that has to take the job over first. The kubelet counts from the moment when it gets
-// the pod, so a wait for room uses up none of the deadline.
+// the pod, so a wait for a node uses up none of the deadline.
 const deadlineSlack = 10 * time.Minute
 
 // Options holds what differs between two pods of one job, and what only the manager knows.
@@ -48,14 +48,14 @@ type Plan struct {
 
 	OwnNamespace       bool              // the pod's namespace is made for this job, and goes with it
 	NamespaceLabels    map[string]string // for a namespace that is made for this job
-	BearerToken        string            // the job's own token for the API server, if it may bring one and does
+	BearerToken        string            // the job's own token for the API server, as Target gives it; the runner itself calls Target
 	RunningAnnotations map[string]string
 	Layout             driver.Layout
 	HonorsEntrypoint   bool // the build container runs an entrypoint before the driver
 
 	PullPolicies      map[string][]corev1.PullPolicy // by container, in the order to try; empty leaves it to the cluster
 	ServiceContainers []string
-	HealthPorts       map[string]int   // by container, its HEALTHCHECK_TCP_PORT
+	HealthPorts       map[string]int   // by container, its HEALTHCHECK_TCP_PORT; the runner itself goes by Checks
 	Checks            []services.Check // all ports that the job waits for
 
 	Notes    []string // for the job's log

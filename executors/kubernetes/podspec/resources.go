@@ -15,7 +15,7 @@ import (
 // amount is one request or limit: its configured value, and the most that a job may set instead.
 type amount struct{ value, max string }
 
-// sizing is a family of keys, such as helper_cpu_request and its kin.
+// sizing is a family of keys, such as all those that start with helper_.
 type sizing struct {
 	prefix           string
 	requests, limits [len(resourceNames)]amount
@@ -144,7 +144,7 @@ func (b *builder) configuredQuantity(setting, text string) resource.Quantity {
 	return quantity
 }
 
-// Requests returns the room that the scheduler will look for, for a pod that is yet to be created.
+// Requests returns the resources that the scheduler will look for, for a pod that is yet to be created.
 func Requests(pod *corev1.PodSpec) corev1.ResourceList {
 	defaulted := &corev1.Pod{Spec: *pod.DeepCopy()}
 	// The API server takes a limit for the request where there is none.

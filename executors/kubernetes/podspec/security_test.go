@@ -42,11 +42,13 @@ func TestTheUserThatAJobAsksFor(t *testing.T) {
 }
 
 func TestNetRawIsDroppedUnlessAdded(t *testing.T) {
-	for keys, want := range map[string]string{
-		"":                      "drop: [NET_RAW]",
-		"cap_add = ['NET_RAW']": "add: [NET_RAW]",
-		"cap_add = ['NET_RAW']\ncap_drop = ['NET_RAW']": "drop: [NET_RAW]",
+	for name, tc := range map[string]struct{ keys, want string }{
+		"by default":        {keys: "", want: "drop: [NET_RAW]"},
+		"added":             {keys: "cap_add = ['NET_RAW']", want: "add: [NET_RAW]"},
+		"added and dropped": {keys: "cap_add = ['NET_RAW']\ncap_drop = ['NET_RAW']", want: "drop: [NET_RAW]"},
 	} {
-		assert.YAMLEq(t, want, asYAML(t, planFor(t, keys).Pod.Spec.Containers[0].SecurityContext.Capabilities), keys)
+		t.Run(name, func(t *testing.T) {
+			assert.YAMLEq(t, tc.want, asYAML(t, planFor(t, tc.keys).Pod.Spec.Containers[0].SecurityContext.Capabilities))
+		})
 	}
 }

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
-	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/driver"
+	"github.com/gitlabrunner/gitlab-runner/internal/driver"
 	"github.com/gitlabrunner/gitlab-runner/internal/services"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 )
@@ -48,7 +48,7 @@ func (b *builder) services(sidecars sets.Set[string]) []service {
 		if !trusted {
 			b.checkAllowed(image.Name, "allowed_services", b.k.AllowedServices)
 		}
-		list = append(list, service{image, claimName(b.namingAliases(image), taken)})
+		list = append(list, service{image, takeContainerName(b.namingAliases(image), taken)})
 	}
 	for _, s := range b.k.Services {
 		add(configuredService(s), true)
@@ -68,8 +68,8 @@ func configuredService(s common.Service) spec.Image {
 	}
 }
 
-// claimName takes the first alias that can name a container, or else the first free svc-<n>.
-func claimName(aliases []string, taken sets.Set[string]) string {
+// takeContainerName takes the first alias that can name a container, or else the first free svc-<n>.
+func takeContainerName(aliases []string, taken sets.Set[string]) string {
 	for n := 0; ; n++ {
 		name := fmt.Sprint(unnamedServicePrefix, n-len(aliases))
 		if n < len(aliases) {
@@ -82,9 +82,9 @@ func claimName(aliases []string, taken sets.Set[string]) string {
 	}
 }
 
-func (b *builder) serviceContainer(s service, shared []entry) corev1.Container {
+func (b *builder) serviceContainer(s service, shared []envEntry) corev1.Container {
 	own := b.vars.own(s.Variables)
-	settings := each(own, func(e entry) spec.Variable { return spec.Variable{Key: e.key, Value: e.value} })
+	settings := each(own, func(e envEntry) spec.Variable { return spec.Variable{Key: e.key, Value: e.value} })
 	b.plan.ServiceContainers = append(b.plan.ServiceContainers, s.container)
 	b.addChecks(s, settings)
 

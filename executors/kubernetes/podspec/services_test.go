@@ -100,7 +100,7 @@ func TestEntrypoints(t *testing.T) {
 func TestAShellAsEntrypointRunsTheWholeCommand(t *testing.T) {
 	b, c := newBuilder(testJob(t, ""), Options{}), corev1.Container{}
 	b.plan.HonorsEntrypoint = true
-	b.start(&c, []string{"printf", "%s|", "it's", "two\nlines `id`"}, []string{"sh", "-c"})
+	b.setCommand(&c, []string{"printf", "%s|", "it's", "two\nlines `id`"}, []string{"sh", "-c"})
 
 	out, err := exec.CommandContext(t.Context(), c.Command[0], append(c.Command[1:], c.Args...)...).Output()
 	require.NoError(t, err)

@@ -33,8 +33,8 @@ type variables struct {
 	expanded int
 }
 
-// entry is one variable of a container. A hidden one holds something masked or not public.
-type entry struct {
+// envEntry is one variable of a container. A hidden one holds something masked or not public.
+type envEntry struct {
 	key, value string
 	hidden     bool
 }
@@ -53,8 +53,8 @@ func index(list spec.Variables) map[string]spec.Variable {
 
 // resolve expands one variable against own and then the job's variables. It stops taking in values
 // past a limit, and the result is then not used.
-func (v *variables) resolve(variable spec.Variable, own map[string]spec.Variable) entry {
-	out := entry{key: variable.Key, value: variable.Value, hidden: variable.Masked}
+func (v *variables) resolve(variable spec.Variable, own map[string]spec.Variable) envEntry {
+	out := envEntry{key: variable.Key, value: variable.Value, hidden: variable.Masked}
 	room := maxValueBytes
 	lookup := func(key string) string {
 		if key == "$" {
@@ -89,11 +89,11 @@ func (v *variables) expand(text string) string {
 // shared lists the job's public variables. Where one that is not public beats a public one, containers
 // get the public value. A file variable gives its path, and a masked one is left out. So is a feature
 // flag that no one has set: the API server works through each entry at every change of the pod's status.
-func (v *variables) shared() []entry {
+func (v *variables) shared() []envEntry {
 	declared := slices.Concat(spec.ParseEnvironment(v.job.Runner.Environment), v.job.Variables)
 	public := index(slices.DeleteFunc(declared, func(d spec.Variable) bool { return !d.Public || d.Masked }))
 
-	var list []entry
+	var list []envEntry
 	for _, variable := range v.job.Env {
 		source, isDeclared := public[variable.Key]
 		_, isPinned := v.job.Runner.FeatureFlags[variable.Key]
@@ -101,10 +101,10 @@ func (v *variables) shared() []entry {
 		case strings.HasPrefix(variable.Key, "FF_") && !isDeclared && !isPinned:
 		case variable.File && (isDeclared || variable.Public):
 			path := v.job.FilePath(variable.Key)
-			list = append(list, entry{variable.Key, path, v.masks.foundIn(path)})
+			list = append(list, envEntry{variable.Key, path, v.masks.foundIn(path)})
 		case variable.Public && !variable.Masked:
 			hidden := v.masks.foundIn(variable.Value) || isDeclared && v.resolve(source, nil).hidden
-			list = append(list, entry{variable.Key, variable.Value, hidden})
+			list = append(list, envEntry{variable.Key, variable.Value, hidden})
 		case isDeclared && !source.File:
 			list = append(list, v.resolve(source, nil))
 		}
@@ -113,13 +113,13 @@ func (v *variables) shared() []entry {
 }
 
 // own lists a service's variables, which may refer to each other and to any of the job's.
-func (v *variables) own(list spec.Variables) []entry {
+func (v *variables) own(list spec.Variables) []envEntry {
 	byKey := index(list)
-	return each(list.Distinct(), func(variable spec.Variable) entry { return v.resolve(variable, byKey) })
+	return each(list.Distinct(), func(variable spec.Variable) envEntry { return v.resolve(variable, byKey) })
 }
 
 // env returns a container's environment, in which own beats shared.
-func (b *builder) env(shared, own []entry) []corev1.EnvVar {
+func (b *builder) env(shared, own []envEntry) []corev1.EnvVar {
 	taken := map[string]bool{}
 	for _, e := range own {
 		taken[e.key] = true
@@ -148,12 +148,12 @@ func (b *builder) env(shared, own []entry) []corev1.EnvVar {
 	return env
 }
 
-func (e entry) fitsEnvironment() bool {
+func (e envEntry) fitsEnvironment() bool {
 	return len(e.key)+len(e.value) <= maxValueBytes && !strings.Contains(e.value, "\x00") && len(validation.IsEnvVarName(e.key)) == 0
 }
 
 // envVar puts a hidden value into the plan's Secret and refers to it there.
-func (b *builder) envVar(e entry) corev1.EnvVar {
+func (b *builder) envVar(e envEntry) corev1.EnvVar {
 	if !e.hidden {
 		return corev1.EnvVar{Name: e.key, Value: literal(e.value)}
 	}

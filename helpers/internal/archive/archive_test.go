@@ -301,9 +301,11 @@ func TestAZipCannotHoldMoreThanItDeclares(t *testing.T) {
 
 func TestDamageIsNoticed(t *testing.T) {
 	for format, build := range builders {
-		archive, err := build(file("a", strings.Repeat("content ", 1000)))
-		require.NoError(t, err)
-		assert.Error(t, unpackBytes(archive[:len(archive)-3], t.TempDir(), Limits{}), format)
+		t.Run(format, func(t *testing.T) {
+			archive, err := build(file("a", strings.Repeat("content ", 1000)))
+			require.NoError(t, err)
+			assert.Error(t, unpackBytes(archive[:len(archive)-3], t.TempDir(), Limits{}))
+		})
 	}
 	assert.ErrorContains(t, unpackBytes([]byte("<html>"), t.TempDir(), Limits{}), "not a valid zip file")
 	assert.ErrorContains(t, unpackBytes(nil, t.TempDir(), Limits{}), "not a valid zip file")

@@ -51,7 +51,8 @@ func (f *folders) makeAll(name, ready string, links linkPolicy) (string, error) 
 			continue
 		}
 		var err error
-		if at, err = f.make(at, links); err != nil {
+		at, err = f.make(at, links)
+		if err != nil {
 			return "", err
 		}
 	}
@@ -129,7 +130,8 @@ func folderBehind(top, link string) (string, bool) {
 			at = next
 		default:
 			target, err := os.Readlink(next)
-			if hops++; err != nil || hops > maxLinkHops {
+			hops++
+			if err != nil || hops > maxLinkHops {
 				return "", false
 			}
 			if path.IsAbs(target) {

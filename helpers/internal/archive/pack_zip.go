@@ -152,7 +152,8 @@ func (z *zipWriter) addStaged(it *item, staged *spool, buffer []byte) error {
 	}
 	checksum := crc32.NewIEEE()
 	packed, err := it.copyTo(io.MultiWriter(compressed, checksum), buffer)
-	if err = errors.Join(err, compressed.Close()); err != nil {
+	err = errors.Join(err, compressed.Close())
+	if err != nil {
 		return err
 	}
 	if staged.size() > packed {

@@ -100,7 +100,8 @@ func (s *source) open(name string) (*item, error) {
 		it.file, it.FileInfo, err = Open(name)
 		return it, err
 	}
-	if it.FileInfo, err = os.Lstat(name); err != nil {
+	it.FileInfo, err = os.Lstat(name)
+	if err != nil {
 		return nil, asVanished(err)
 	}
 	if it.Mode().Type() != listed.Mode().Type() {

@@ -147,7 +147,7 @@ func TestAFileThatChangesWhileItIsReadIsAWarning(t *testing.T) {
 				if format == TarZstd {
 					want += string(make([]byte, size-len(want)))
 				}
-				assert.True(t, want == contents(t, format, out.archive.Bytes(), "log"), "the content differs") //nolint:testifylint // A diff would be huge.
+				assert.True(t, want == contents(t, format, out.archive.Bytes(), "log"), "the content differs") // A diff would be huge.
 				assert.Contains(t, log.String(), "log: it changed while it was packed")
 			})
 		}

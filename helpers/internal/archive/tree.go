@@ -147,11 +147,13 @@ func (t *tree) writeFile(base string, e entry) error {
 		return err
 	}
 	// Hiding ReadFrom makes the copy use our buffer.
-	if _, err = io.CopyBuffer(struct{ io.Writer }{file}, e.content, t.buffer); err == nil {
+	_, err = io.CopyBuffer(struct{ io.Writer }{file}, e.content, t.buffer)
+	if err == nil {
 		_ = file.Chown(e.uid, e.gid) // Only root may; the build's user then owns what it had owned.
 		err = unlessForbidden(file.Chmod(e.mode))
 	}
-	if err = errors.Join(err, file.Close()); err != nil {
+	err = errors.Join(err, file.Close())
+	if err != nil {
 		_ = t.parent.Remove(base) // Half a file would pass for a whole one.
 		return err
 	}

@@ -52,7 +52,8 @@ type budget struct {
 
 func (b *budget) spend(size int64) error {
 	maxBytes, maxEntries := cmp.Or(b.MaxBytes, DefaultMaxBytes), cmp.Or(b.MaxEntries, DefaultMaxEntries)
-	if b.entries++; b.entries > maxEntries {
+	b.entries++
+	if b.entries > maxEntries {
 		return fmt.Errorf("the archive has more than %d entries, the limit that ARCHIVE_MAX_ENTRIES sets", maxEntries)
 	}
 	if size > maxBytes-b.bytes {

@@ -56,7 +56,8 @@ func (f TLSFiles) load() (*tls.Config, error) {
 		if err != nil {
 			return nil, fmt.Errorf("reading the CA file: %w", err)
 		}
-		if config.RootCAs, err = x509.SystemCertPool(); err != nil {
+		config.RootCAs, err = x509.SystemCertPool()
+		if err != nil {
 			config.RootCAs = x509.NewCertPool()
 		}
 		if !config.RootCAs.AppendCertsFromPEM(authorities) {

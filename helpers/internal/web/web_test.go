@@ -60,24 +60,24 @@ func TestWaitsDoubleUpToAMinute(t *testing.T) {
 	}
 }
 
-var answers = map[string]string{
-	`{"message": "403 Forbidden"}`:          "403 Forbidden",
-	`{"message": {"file": ["is invalid"]}}`: "map[file:[is invalid]]",
-	`{"error": "artifact_type is wrong"}`:   "artifact_type is wrong",
-	`<html><body>Bad Gateway</body></html>`: "",
-	`<Error><Code>SignatureDoesNotMatch</Code><Message>Check
-	 your key.</Message><SignatureProvided>abc</SignatureProvided></Error>`: "SignatureDoesNotMatch: Check your key.",
+var answers = map[string]struct{ body, want string }{
+	"a message":         {body: `{"message": "403 Forbidden"}`, want: "403 Forbidden"},
+	"messages by field": {body: `{"message": {"file": ["is invalid"]}}`, want: "map[file:[is invalid]]"},
+	"an error":          {body: `{"error": "artifact_type is wrong"}`, want: "artifact_type is wrong"},
+	"a page":            {body: `<html><body>Bad Gateway</body></html>`},
+	"a store's error": {body: `<Error><Code>SignatureDoesNotMatch</Code><Message>Check
+	 your key.</Message><SignatureProvided>abc</SignatureProvided></Error>`, want: "SignatureDoesNotMatch: Check your key."},
 }
 
 func TestErrorMessage(t *testing.T) {
-	for body, want := range answers {
-		assert.Equal(t, want, errorMessage([]byte(body)))
+	for name, tc := range answers {
+		t.Run(name, func(t *testing.T) { assert.Equal(t, tc.want, errorMessage([]byte(tc.body))) })
 	}
 }
 
 func FuzzErrorMessage(f *testing.F) {
-	for body := range answers {
-		f.Add([]byte(body))
+	for _, tc := range answers {
+		f.Add([]byte(tc.body))
 	}
 	f.Fuzz(func(t *testing.T, body []byte) {
 		message := errorMessage(body)
