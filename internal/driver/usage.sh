@@ -22,7 +22,7 @@ count_oom_kills() {
 	done <"$_memory/$_oom"
 }
 
-# A figure whose file is missing stays empty. Times are in microseconds.
+# Fails if there is no figure for memory. Any other whose file is missing stays empty. Times are in microseconds.
 read_cgroup() {
 	_charged='' _highest_charged=0 _anon='' _shmem=0 _used='' _throttled=''
 	read -r _charged <"$_memory/$_current"
@@ -40,6 +40,7 @@ read_cgroup() {
 			esac
 		done <"$_stat"
 	done
+	return 0
 }
 
 # The page cache is left out, or a job that only writes files would look large. The kernel's own peak counts

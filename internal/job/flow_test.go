@@ -155,9 +155,9 @@ func TestMarkerOutcome(t *testing.T) {
 		"timed out":          {&outcome{Failure: errInterrupted}, driver.Marker{ExitCode: 143, Reason: driver.Stopped}, errInterrupted},
 		"passed in time":     {&outcome{Failure: errInterrupted}, driver.Marker{}, nil},
 		"failed":             {nil, driver.Marker{ExitCode: 137}, &spec.Failure{Reason: spec.ScriptFailure, ExitCode: 137, Message: "command terminated with exit code 137"}},
-		"killed by OOM":      {nil, driver.Marker{ExitCode: 137, Reason: driver.OutOfMemory}, &spec.Failure{Reason: spec.SystemFailure, ExitCode: 137, Message: "command terminated with exit code 137: oom"}},
+		"killed by OOM":      {nil, driver.Marker{ExitCode: 137, Reason: driver.OutOfMemory}, &spec.Failure{Reason: spec.SystemFailure, ExitCode: 137, Cause: spec.CauseOutOfMemory, Message: "command terminated with exit code 137: oom"}},
 		"its container died": {nil, driver.Marker{ExitCode: 1, Reason: driver.Aborted}, died},
-		"failed after OOM":   {nil, driver.Marker{ExitCode: 2, Reason: driver.OutOfMemory}, &spec.Failure{Reason: spec.ScriptFailure, ExitCode: 2, Message: "command terminated with exit code 2: oom"}},
+		"failed after OOM":   {nil, driver.Marker{ExitCode: 2, Reason: driver.OutOfMemory}, &spec.Failure{Reason: spec.ScriptFailure, ExitCode: 2, Cause: spec.CauseOutOfMemory, Message: "command terminated with exit code 2: oom"}},
 	} {
 		t.Run(name, func(t *testing.T) { assert.Equal(t, c.want, markerOutcome(&c.marker, c.stop, died, "oom").Failure) })
 	}

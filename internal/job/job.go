@@ -152,6 +152,10 @@ func (r *run) step(s scope, work func(scope) (event, error)) {
 	if e == (reported{}) && r.state.Phase != Reporting {
 		r.apply(finished{errInterrupted})
 	}
+	if e == (endedByGitLab{}) && r.log.gitlab.passed.Load() {
+		// A predecessor has reported that, but did not live to save it.
+		r.apply(finished{})
+	}
 	r.apply(e)
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"gitlab.com/gitlab-org/gitlab-runner/helpers/featureflags"
@@ -22,7 +23,7 @@ type jobLog struct {
 	deps     Deps
 	payload  *spec.Payload
 	settings spec.Settings
-	gitlab   fencedGitLab
+	gitlab   *fencedGitLab
 
 	trace    *trace.Trace
 	uploader *trace.Uploader
@@ -42,7 +43,7 @@ type jobLog struct {
 
 func newJobLog(deps Deps, a spec.Assignment) *jobLog {
 	p, settings := a.Payload, a.SettingsUnder(deps.Runner)
-	l := &jobLog{deps: deps, payload: p, settings: settings, gitlab: fencedGitLab{deps.GitLab, deps.Claim}, stopUploads: func() {}}
+	l := &jobLog{deps: deps, payload: p, settings: settings, gitlab: &fencedGitLab{gitlab: deps.GitLab, claim: deps.Claim}, stopUploads: func() {}}
 	l.trace = trace.New(trace.Format{
 		Now: deps.Claim.Now, Limit: int64(settings.OutputLimit) << 10, Timestamps: settings.Flag(featureflags.UseTimestamps),
 	})
@@ -176,20 +177,27 @@ func (l *jobLog) close() {
 type fencedGitLab struct {
 	gitlab trace.GitLab
 	claim  Claim
+	// passed is set once GitLab has said that the job has passed.
+	passed atomic.Bool
 }
 
-func (g fencedGitLab) UpdateJob(ctx context.Context, id int64, token string, u network.Update) (reply network.Reply, err error) {
+func (g *fencedGitLab) call(ctx context.Context, send func(context.Context) (network.Reply, error)) (reply network.Reply, err error) {
 	err = g.claim.Do(ctx, func(ctx context.Context) (err error) {
-		reply, err = g.gitlab.UpdateJob(ctx, id, token, u)
+		reply, err = send(ctx)
 		return err
 	})
+	if reply.JobStatus == string(network.Success) {
+		g.passed.Store(true)
+	}
 	return reply, err
 }
 
-func (g fencedGitLab) PatchTrace(ctx context.Context, id int64, token string, offset int64, data []byte, debug bool) (reply network.Reply, err error) {
-	err = g.claim.Do(ctx, func(ctx context.Context) (err error) {
-		reply, err = g.gitlab.PatchTrace(ctx, id, token, offset, data, debug)
-		return err
+func (g *fencedGitLab) UpdateJob(ctx context.Context, id int64, token string, u network.Update) (network.Reply, error) {
+	return g.call(ctx, func(ctx context.Context) (network.Reply, error) { return g.gitlab.UpdateJob(ctx, id, token, u) })
+}
+
+func (g *fencedGitLab) PatchTrace(ctx context.Context, id int64, token string, offset int64, data []byte, debug bool) (network.Reply, error) {
+	return g.call(ctx, func(ctx context.Context) (network.Reply, error) {
+		return g.gitlab.PatchTrace(ctx, id, token, offset, data, debug)
 	})
-	return reply, err
 }

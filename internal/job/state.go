@@ -115,7 +115,11 @@ func next(s State, e event) State {
 	case letGo:
 		s.Phase = HandedOver
 	case endedByGitLab:
-		s.Phase, s.Failure = Releasing, spec.Fail(spec.Canceled, "%v", trace.ErrGone)
+		// A known result stands. GitLab may have taken it, in a call whose answer was lost.
+		if s.Phase != Reporting {
+			s.Failure = spec.Fail(spec.Canceled, "%v", trace.ErrGone)
+		}
+		s.Phase = Releasing
 	case finished:
 		if s.Phase != Reporting {
 			s.Phase, s.Failure = Reporting, e.failure

@@ -7,6 +7,7 @@ import (
 
 	"github.com/gitlabrunner/gitlab-runner/internal/driver"
 	"github.com/gitlabrunner/gitlab-runner/internal/jobpod"
+	"github.com/gitlabrunner/gitlab-runner/internal/summary"
 	"github.com/gitlabrunner/gitlab-runner/internal/usage"
 )
 
@@ -18,6 +19,9 @@ func (p *Pod) Facts() jobpod.Facts {
 	}
 	facts := jobpod.Facts{Start: p.progress.start(), Sizes: map[string]usage.Size{}}
 	facts.Node, facts.Image = pod.Spec.NodeName, containerOf(pod, driver.Build).Image
+	if facts.Node == "" && facts.Room == summary.RoomPausePod {
+		facts.Room = summary.RoomWaited
+	}
 	if pod.Spec.Resources != nil {
 		facts.WholePod = sizeOf(*pod.Spec.Resources)
 	}

@@ -46,8 +46,11 @@ func (m *monitor) run(alive context.Context) {
 		if fault == nil && starting {
 			fault = pulls.check(alive, pod.Pod)
 		}
-		if fault != nil {
+		switch build := containerFault(pod.Pod, driver.Build); {
+		case fault != nil:
 			m.lose(m.api.explainLoss(alive, pod.Spec.NodeName, fault))
+		case build != nil && m.buildAlive.Err() == nil:
+			m.loseBuild(m.api.explainLoss(alive, pod.Spec.NodeName, build))
 		}
 		if removal := removalOf(pod.Pod); removal != "" && alive.Err() == nil {
 			m.progress.once("removal", func() {
@@ -76,13 +79,7 @@ func (m *monitor) checkLocked(pod snapshot) *jobpod.Fault {
 		}
 		terminating = time.Since(m.terminatingSince)
 	}
-	if fault := diagnose(pod, m.committed, terminating); fault != nil {
-		return fault
-	}
-	if fault := containerFault(pod.Pod, driver.Build); fault != nil {
-		m.loseBuild(fault)
-	}
-	return nil
+	return diagnose(pod, m.committed, terminating)
 }
 
 // commit gives the pod a last check as one that could be replaced.

@@ -68,11 +68,16 @@ func taintsOf(node *corev1.Node, keys ...string) (found []string) {
 	return found
 }
 
-// explainLoss adds to the fault of a lost pod how its node stands.
+// explainLoss adds how its node stands to the fault of a pod that is lost, or whose container has died for no
+// known cause. A node that shuts down may report that before it says why.
 func (a api) explainLoss(ctx context.Context, nodeName string, fault *jobpod.Fault) *jobpod.Fault {
-	if fault.Remedy == jobpod.NewPod && nodeName != "" {
-		node, err := a.node(ctx, nodeName)
-		addNodeState(fault.Failure, nodeName, node, apierrors.IsNotFound(err))
+	if nodeName == "" || fault.Remedy != jobpod.NewPod && spec.CauseOf(fault.Failure) != spec.CauseSystem {
+		return fault
+	}
+	node, err := a.node(ctx, nodeName)
+	addNodeState(fault.Failure, nodeName, node, apierrors.IsNotFound(err))
+	if fault.Failure.Cause == spec.CauseNodeLost {
+		fault.Remedy = jobpod.NewPod
 	}
 	return fault
 }

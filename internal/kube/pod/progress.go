@@ -77,7 +77,7 @@ func (p *progress) start() (seen jobpod.Start) {
 }
 
 func (p *progress) waitedInVain() (waited time.Duration, inVain bool) {
-	p.update(func() { waited, inVain = time.Since(p.began), p.placed.IsZero() && p.seen.Room == summary.RoomWaited })
+	p.update(func() { waited, inVain = time.Since(p.began), p.placed.IsZero() && p.seen.Room != "" })
 	return waited, inVain
 }
 

@@ -40,7 +40,8 @@ func (p *Pod) watchPull(pod *corev1.Pod) {
 
 // readPull makes no call if the answer is known.
 func (p *Pod) readPull(ctx context.Context, pod *corev1.Pod) {
-	if seen := p.progress.start(); seen.Pulled == nil && !seen.Ready.IsZero() && p.api.opts.Config.GetPrintPodWarningEvents() {
+	opts, seen := p.api.opts, p.progress.start()
+	if started := opts.Committed || !seen.Ready.IsZero(); started && seen.Pulled == nil && opts.Config.GetPrintPodWarningEvents() {
 		p.progress.setPulled(wasPulled(p.api.events(ctx, pod), driver.Build))
 	}
 }

@@ -212,7 +212,7 @@ func (r *recovery) look(ctx context.Context, key store.Key, job *candidate) (*st
 	if err != nil {
 		return nil, seen, err
 	}
-	if r.opts.Runner().Kubernetes.Reaper != nil && job.hasLivePod(record.State.Pod) {
+	if r.opts.Runner().Kubernetes.Reaper != nil && job.hasLivePod(record.State.Pod) && !record.State.Pod.Kept {
 		live, err := r.opts.JobIsLive(ctx, record.Assignment.Payload.Token)
 		seen.zombie = err == nil && !live
 	}
@@ -270,7 +270,7 @@ func (r *recovery) deleteStrays(ctx context.Context, claim *store.Claim, pods []
 
 // deleteSpentPods removes the kept pods whose time is up. They have no owner, so any manager may.
 func (r *recovery) deleteSpentPods(ctx context.Context) {
-	for _, p := range r.opts.Pods.List() {
+	for _, p := range append(r.opts.Pods.List(), r.sources.takeKept()...) {
 		if !isLive(p) || !pod.IsSpent(p, time.Now()) {
 			continue
 		}

@@ -43,9 +43,11 @@ type sources struct {
 	indexed, listed, roster []store.Key
 	// otherNamespaces holds the pods of format 1 there, whose records are beside them.
 	otherNamespaces []*corev1.Pod
-	listDue         time.Time
-	indexDue        time.Time
-	othersHaveJobs  bool
+	// kept holds the kept pods of any token. The watch loses sight of ours when that changes.
+	kept           []*corev1.Pod
+	listDue        time.Time
+	indexDue       time.Time
+	othersHaveJobs bool
 }
 
 // gather returns all that is known, and an error if some of it could not be brought up to date.
@@ -110,10 +112,11 @@ func (s *sources) list(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, kube.CallTimeout)
 	defer cancel()
-	var errs [3]error
+	var errs [4]error
 	s.listed, errs[0] = s.opts.Store.List(ctx)
 	s.roster, errs[1] = s.opts.Store.LegacyWaiting(ctx)
 	s.otherNamespaces, errs[2] = s.listOtherNamespaces(ctx)
+	s.kept, errs[3] = s.listKept(ctx)
 	// doctor says what is lost without each of these permissions.
 	err := errors.Join(slices.DeleteFunc(errs[:], kube.IsDenied)...)
 	s.listDue = time.Now().Add(listInterval)
@@ -121,6 +124,29 @@ func (s *sources) list(ctx context.Context) error {
 		s.listDue = time.Now().Add(store.HeartbeatInterval)
 	}
 	return err
+}
+
+func (s *sources) listKept(ctx context.Context) (pods []*corev1.Pod, err error) {
+	k := &s.opts.Runner().Kubernetes
+	if k.KeepFailedPodsFor == 0 {
+		return nil, nil
+	}
+	options := metav1.ListOptions{LabelSelector: kube.LabelKept + "=true", ResourceVersion: "0"}
+	list, err := s.opts.Client.API.Core.Pods(k.GetNamespace()).List(ctx, options) // RBAC: list pods
+	if err != nil {
+		return nil, err
+	}
+	for i := range list.Items {
+		pods = append(pods, &list.Items[i])
+	}
+	return pods, nil
+}
+
+// takeKept returns each list of kept pods once, since nothing brings it up to date.
+func (s *sources) takeKept() []*corev1.Pod {
+	kept := s.kept
+	s.kept = nil
+	return kept
 }
 
 func (s *sources) listOtherNamespaces(ctx context.Context) (pods []*corev1.Pod, err error) {

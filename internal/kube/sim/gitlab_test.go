@@ -58,10 +58,11 @@ type gitLabClient struct{ m *manager }
 
 func (c gitLabClient) send(ctx context.Context, id int64, what string, effect func(*fakeJob) network.Reply) (network.Reply, error) {
 	return request(ctx, c.m, gitLabServer, what, id, func() (network.Reply, error) {
-		if j := c.m.world.jobs[id]; j.result == nil {
+		j := c.m.world.jobs[id]
+		if j.result == nil {
 			return effect(j), nil
 		}
-		return network.Reply{Status: http.StatusForbidden}, nil
+		return network.Reply{Status: http.StatusForbidden, JobStatus: string(j.result.State)}, nil
 	})
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/internal/job"
 	"github.com/gitlabrunner/gitlab-runner/internal/kube"
 	"github.com/gitlabrunner/gitlab-runner/internal/kube/executor"
+	"github.com/gitlabrunner/gitlab-runner/internal/network"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 )
 
@@ -91,6 +92,10 @@ func (m *manager) run(ctx context.Context) {
 			w.locked(func() {
 				delete(m.jobs, id)
 				w.logLocked(id, "%s is done with the job: %+v", m, result)
+				j := w.jobs[id]
+				if passed := j.result != nil && j.result.State == network.Success; passed && !m.dead && !result.HandedOver && result.Summary.Cause != spec.CausePassed {
+					w.violateLocked(j, "the job has passed, but its summary gives the cause %s", result.Summary.Cause)
+				}
 			})
 		})
 	}
