@@ -100,10 +100,15 @@ pod_spec = [
 		"allowed_services":                            {Services: []gitlab.M{{"name": harness.GitImage}}},
 		"allowed_pull_policies":                       {Payload: gitlab.M{"image": gitlab.M{"name": harness.BashImage, "pull_policy": []string{"never"}}}},
 	} {
-		spec.Script = []string{"true"}
-		refused := w.Submit(spec)
-		assert.NotEqual(t, "script_failure", w.Finish(refused, gitlab.Failed).FailureReason, guard)
-		assert.Contains(t, refused.Log(), guard)
+		w.Run(guard, func(t *testing.T) {
+			spec.Script = []string{"true"}
+			refused := w.Submit(spec)
+			reason := "runner_configuration_error"
+			if guard == "allowed_images" || guard == "allowed_services" {
+				reason = "runner_system_failure"
+			}
+			assertFailed(t, w, refused, reason, guard)
+		})
 	}
 	for _, event := range w.PodEvents() {
 		require.Equal(t, strconv.FormatInt(job.ID, 10), event.Pod.Annotations[harness.JobIDAnnotation], "a refused job had a pod")

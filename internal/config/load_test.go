@@ -175,7 +175,7 @@ func TestFaults(t *testing.T) {
 		{policy + "idle_time = 300", "line 7: runners[0].kubernetes.autoscaler.policy[0].idle_time:", `300 has no unit; write a duration such as "300s"`},
 		{policy + `idle_time = "300"`, "line 7: runners[0].kubernetes.autoscaler.policy[0].idle_time:", "has no unit"},
 		{policy + `periods = ["* 25 * * *"]`, "line 7: runners[0].kubernetes.autoscaler.policy[0].periods[0]:", "25"},
-		{policy + `periods = [""]`, "line 7: runners[0].kubernetes.autoscaler.policy[0].periods[0]:", ""},
+		{policy + `periods = [""]`, "line 7: runners[0].kubernetes.autoscaler.policy[0].periods[0]:", "it has 0 fields"},
 		{policy + `timezone = "Mars/Olympus"`, "line 7: runners[0].kubernetes.autoscaler.policy[0].timezone:", "Mars/Olympus"},
 		{head + "[runners.kubernetes]\nkeep_failed_pods_max = 0", "line 7: runners[0].kubernetes.keep_failed_pods_max:", "must be above 0"},
 		{reaper + `busy_max_age = "2d"`, "line 7: runners[0].kubernetes.reaper.busy_max_age:", "the units are s, m and h"},
