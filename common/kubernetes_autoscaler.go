@@ -32,7 +32,7 @@ type AutoscalerPolicyConfig struct {
 	IdleTime         time.Duration `toml:"idle_time" help:"How long the pool keeps its size after demand falls."`
 	ScaleFactor      float64       `toml:"scale_factor" help:"Pause pods for each running job."`
 	ScaleFactorLimit int           `toml:"scale_factor_limit" help:"Most pause pods that scale_factor may ask for; 0 is no limit."`
-	PreemptiveMode   bool          `toml:"preemptive_mode" help:"Ask GitLab for a job only while a pause pod holds room for it."`
+	PreemptiveMode   bool          `toml:"preemptive_mode" help:"Ask GitLab for a job only while a pause pod is running for it to preempt."`
 }
 
 // Enabled reports whether there is a pool: the table exists and has a policy.

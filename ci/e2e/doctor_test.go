@@ -101,7 +101,7 @@ func TestDoctorPassesTheStockRoleAndChangesNothing(t *testing.T) {
 	for _, line := range []string{
 		`ok +token`, `ok +permission +may create, get, list, update, delete deployments.apps`, `ok +priority class`,
 		`ok +record`, `ok +index`, `ok +credentials`, `ok +service`, `ok +deployment`,
-		`ok +job pod`, `ok +pause pod`, `ok +placement`, `warning +permission +may not patch pods .* Mend: add .*verbs: \[patch\]`,
+		`ok +job pod`, `ok +pause pod`, `ok +placement`, `warning +permission +may not patch pods .* Fix: add .*verbs: \[patch\]`,
 	} {
 		assert.Regexp(t, line, output)
 	}

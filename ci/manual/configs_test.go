@@ -55,7 +55,7 @@ func configIn(t *testing.T, block codeBlock) string {
 // configInValues renders the config in values for this project's chart or upstream's. Both take a template.
 func configInValues(t *testing.T, document string) string {
 	t.Helper()
-	var values map[string]any
+	values := map[string]any{"image": "registry.example.com/runner:1"} // as an installed release has
 	require.NoError(t, yaml.Unmarshal([]byte(document), &values), document)
 	source, _ := values["config"].(string)
 	if runners, ok := values["runners"].(map[string]any); ok {

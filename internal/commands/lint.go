@@ -12,11 +12,11 @@ import (
 func newLintCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "lint [FILE]",
-		Short: "Check a configuration or a template for faults, unknown keys and known traps",
+		Short: "Check a configuration or a template for faults, unknown keys and likely mistakes",
 		Long: `Check a configuration or a registration template. It writes nothing and calls nobody.
 
 A fault or an unknown key is an error, and the exit status is 1, also where the runner would go on without
-the faulty part. A trap, which is a valid setting that probably does not do what you want, is a warning.`,
+the faulty part. A valid setting that probably does not do what you want is a warning.`,
 		Example: `  gitlab-runner lint config.toml
   gitlab-runner lint --strict --json template.toml`,
 		Args: cobra.MaximumNArgs(1),

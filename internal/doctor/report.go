@@ -58,7 +58,7 @@ func (r Report) WriteText(w io.Writer) error {
 		}
 		line := c.Message
 		if c.Mend != "" {
-			line = strings.TrimSuffix(line, ".") + ". Mend: " + c.Mend
+			line = strings.TrimSuffix(line, ".") + ". Fix: " + c.Mend
 		}
 		// A webhook's refusal may have several lines.
 		fmt.Fprintf(&text, "  %-7s  %-14s  %s\n", c.Status, c.Name, strings.Join(strings.Fields(line), " "))

@@ -21,7 +21,7 @@ func TestReport(t *testing.T) {
 	require.NoError(t, report.WriteText(&text))
 	assert.Equal(t, `Runner a
   ok       token           fine
-  warning  job pod         two lines. Mend: do this
+  warning  job pod         two lines. Fix: do this
 Runner b
   fault    cluster         down
 Passed: 1. Warnings: 1. Faults: 1.

@@ -35,7 +35,7 @@ spec:
             httpGet: {path: /health/ready, port: metrics}
             periodSeconds: 3
             timeoutSeconds: 3
-          # This answers while GitLab or the API server is away, which a restart would not mend.
+          # This answers while GitLab or the API server is away, which a restart would not fix.
           livenessProbe:
             httpGet: {path: /debug/process/state, port: metrics}
             periodSeconds: 20
