@@ -43,7 +43,7 @@ func (m *manager) applyToken(old string, token issuedToken) error {
 	m.applying.Lock()
 	defer m.applying.Unlock()
 	m.rotated[old] = token
-	p := m.plan(faultless(m.config))
+	p := m.plan(asLoaded(m.config))
 	if faults := p.status.faults(); len(faults) > 0 {
 		return &config.Error{Source: "the settings in force", Faults: faults}
 	}
@@ -52,8 +52,8 @@ func (m *manager) applyToken(old string, token issuedToken) error {
 	return nil
 }
 
-// faultless presents settings that have been checked as a loaded config.
-func faultless(settings *common.Config) *config.Loaded {
+// asLoaded presents settings that have been checked as a loaded config.
+func asLoaded(settings *common.Config) *config.Loaded {
 	loaded := &config.Loaded{Config: settings}
 	for _, runner := range settings.Runners {
 		loaded.Entries = append(loaded.Entries, config.Checked{Runner: runner})
@@ -61,8 +61,8 @@ func faultless(settings *common.Config) *config.Loaded {
 	return loaded
 }
 
-// carryOut and plan need m.applying to be held. That lock alone is enough to read m.config, m.status,
-// m.rotated and the runners' sessions, since nothing else writes them.
+// carryOut puts a plan into force. Like plan, it needs m.applying to be held. That lock alone is enough to
+// read m.config, m.status, m.rotated and the runners' sessions, since nothing else writes them.
 func (m *manager) carryOut(p plan) {
 	m.update(func() {
 		if m.stopping() {
@@ -96,7 +96,7 @@ func (m *manager) commit(c change) {
 		m.start(c.session)
 		return
 	}
-	r.pace.reset(pacingOf(m.config, c.session.config()))
+	r.polling.reset(pollSettingsOf(m.config, c.session.config()))
 	if r.session != c.session {
 		r.session, r.log = c.session, logOf(m.log, c.session.config())
 		r.executor.reconfigure(c.session)

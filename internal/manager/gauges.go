@@ -68,9 +68,9 @@ func (g gauges) sample(all samples, r *runner) {
 	all.add(limitGauge, settings.Limit, g.metrics.labels(settings)...)
 	all.add(readyGauge, count(r.problem(g.clock.Now()) == ""), g.metrics.labels(settings)...)
 	all.add(requestsGauge, len(r.requests), settings.ShortToken(), g.systemID)
-	all.add(hardLimitGauge, r.pace.maxRequests, settings.ShortToken(), g.systemID)
-	all.add(adaptiveGauge, 1+r.pace.extra, settings.ShortToken(), g.systemID)
-	all.add(usedLimitGauge, r.pace.window(), settings.ShortToken(), g.systemID)
+	all.add(hardLimitGauge, r.polling.maxRequests, settings.ShortToken(), g.systemID)
+	all.add(adaptiveGauge, 1+r.polling.extra, settings.ShortToken(), g.systemID)
+	all.add(usedLimitGauge, r.polling.window(), settings.ShortToken(), g.systemID)
 }
 
 func (g gauges) sampleFaults(all samples) {

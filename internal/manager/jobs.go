@@ -82,7 +82,7 @@ func concurrencyIDs(jobs []*activeJob, project int64) (inRunner, inProject int) 
 
 // execute runs a job that has been entered, and frees its slot.
 func (m *manager) execute(r *runner, job *activeJob, placed func(), run func(context.Context, progress) outcome) {
-	result := m.contain(job, func() outcome {
+	result := m.recoverPanic(job, func() outcome {
 		return run(m.jobsCtx, progress{placed: placed, stage: func(name string) { m.setStage(job, name) }})
 	})
 	m.setStage(job, "")
@@ -127,8 +127,8 @@ func (m *manager) summarize(job *activeJob, result outcome, took time.Duration) 
 	return s
 }
 
-// contain keeps a panic to the job that met it.
-func (m *manager) contain(job *activeJob, run func() outcome) (result outcome) {
+// recoverPanic calls run, and turns a panic into the failure of this one job.
+func (m *manager) recoverPanic(job *activeJob, run func() outcome) (result outcome) {
 	defer func() {
 		cause := recover()
 		if cause == nil {

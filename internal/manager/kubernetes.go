@@ -158,7 +158,7 @@ func (p *kubernetesPlatform) open(s session, adopt func(work)) executor {
 		_, ours := e.running.Load(id)
 		return ours
 	})
-	log.Info(introduce(p.poolConfig(runner)))
+	log.Info(describeRunner(p.poolConfig(runner)))
 
 	var synced func()
 	e.synced, synced = context.WithTimeout(context.Background(), syncTimeout)
@@ -187,8 +187,8 @@ func (p *kubernetesPlatform) poolConfig(runner *common.RunnerConfig) *common.Run
 	return &without
 }
 
-// introduce says where a runner polls, and where its jobs go.
-func introduce(runner *common.RunnerConfig) string {
+// describeRunner says where a runner polls, and where its jobs go.
+func describeRunner(runner *common.RunnerConfig) string {
 	address, place := runner.URL, "namespace "+runner.Kubernetes.GetNamespace()
 	if parsed, err := url.Parse(address); err == nil {
 		address = parsed.Redacted()
@@ -202,7 +202,7 @@ func introduce(runner *common.RunnerConfig) string {
 func (e *kubernetesExecutor) reconfigure(s session) {
 	current := s.(*kubernetesSession)
 	before := e.session.Swap(current)
-	if line := introduce(current.runner); line != introduce(before.runner) {
+	if line := describeRunner(current.runner); line != describeRunner(before.runner) {
 		logOf(e.platform.Log, current.runner).Info(line)
 	}
 	e.jobs.Reconfigure(current.runner)

@@ -60,19 +60,19 @@ func TestAJobThatGitLabIsAssigningSurvivesTheSignal(t *testing.T) {
 
 func TestSIGTERM(t *testing.T) {
 	for name, tc := range map[string]struct {
-		signals  []os.Signal
-		stubborn bool
-		after    time.Duration
-		err      string
+		signals      []os.Signal
+		ignoresAbort bool
+		after        time.Duration
+		err          string
 	}{
 		"aborts jobs":              {signals: []os.Signal{syscall.SIGTERM}},
 		"also during a drain":      {signals: []os.Signal{syscall.SIGQUIT, syscall.SIGINT}},
-		"waits shutdown_timeout":   {signals: []os.Signal{syscall.SIGTERM}, stubborn: true, after: 30 * time.Second, err: "shutdown_timeout passed with 1 jobs"},
-		"gives up when sent twice": {signals: []os.Signal{syscall.SIGTERM, syscall.SIGTERM}, stubborn: true, err: "second signal"},
+		"waits shutdown_timeout":   {signals: []os.Signal{syscall.SIGTERM}, ignoresAbort: true, after: 30 * time.Second, err: "shutdown_timeout passed with 1 jobs"},
+		"gives up when sent twice": {signals: []os.Signal{syscall.SIGTERM, syscall.SIGTERM}, ignoresAbort: true, err: "second signal"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, func(t *testing.T, w *world) {
-				job := w.submit("a", 1, func(j *fakeJob) { j.stubborn = tc.stubborn })[0]
+				job := w.submit("a", 1, func(j *fakeJob) { j.ignoresAbort = tc.ignoresAbort })[0]
 				w.start(configOf(1, entry("a")))
 				began := time.Now()
 				for _, signal := range tc.signals {
@@ -80,7 +80,7 @@ func TestSIGTERM(t *testing.T) {
 				}
 				err := <-w.exit
 				assert.Equal(t, tc.after, time.Since(began))
-				if tc.stubborn {
+				if tc.ignoresAbort {
 					job.finish(outcome{})
 					assert.ErrorContains(t, err, tc.err)
 					return

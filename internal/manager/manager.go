@@ -12,7 +12,6 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
-	"github.com/gitlabrunner/gitlab-runner/internal/backoff"
 )
 
 // state is where the process is in its life. The names are those of upstream's metric.
@@ -126,6 +125,7 @@ func (m *manager) await(ctx context.Context, ready func(now time.Time) (yes bool
 	return false
 }
 
+// pause returns when ctx ends, when changed is closed, or at until if that is not zero.
 func (m *manager) pause(ctx context.Context, changed <-chan struct{}, until time.Time) {
 	var alarm <-chan time.Time
 	if !until.IsZero() {
@@ -142,7 +142,8 @@ func (m *manager) pause(ctx context.Context, changed <-chan struct{}, until time
 
 // sleep reports whether ctx outlasted the wait.
 func (m *manager) sleep(ctx context.Context, d time.Duration) bool {
-	return backoff.Sleep(ctx, d) == nil
+	m.pause(ctx, nil, m.clock.Now().Add(d))
+	return ctx.Err() == nil
 }
 
 // until is await for a condition that time alone does not change.

@@ -164,7 +164,7 @@ func TestGitLabsRetryAfterIsKept(t *testing.T) {
 	})
 }
 
-func TestAnOutageIsNoReasonToRest(t *testing.T) {
+func TestAnOutageDoesNotMakeARunnerUnhealthy(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.site("a").requestErr = errors.New("connection refused")
 		w.start(configOf(1, entry("a")))
@@ -177,7 +177,7 @@ func TestAnOutageIsNoReasonToRest(t *testing.T) {
 	})
 }
 
-func TestARefusedTokenRestsUntilTheIntervalOrAReload(t *testing.T) {
+func TestARefusedTokenPausesRequestsUntilTheIntervalOrAReload(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		s := w.site("a")
 		s.token = "another"
@@ -197,7 +197,7 @@ func TestARefusedTokenRestsUntilTheIntervalOrAReload(t *testing.T) {
 	})
 }
 
-func TestAnUnfitRunnerLeavesJobsInTheQueueAndSaysWhy(t *testing.T) {
+func TestAnUnreadyRunnerLeavesJobsInTheQueueAndSaysWhy(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.start(configOf(2, entry("a"), entry("b")))
 		s := w.site("a")

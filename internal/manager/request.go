@@ -34,11 +34,11 @@ func (q *request) isLongPoll() bool { return q.lastUpdate != "" }
 func (r *runner) newRequest(now time.Time, mayBeHeld bool) *request {
 	q := &request{session: r.session, opened: now}
 	if mayBeHeld {
-		q.lastUpdate = r.pace.lastUpdate
+		q.lastUpdate = r.polling.lastUpdate
 	}
 	q.wanted, q.withdraw = context.WithCancel(context.Background())
 	r.requests = append(r.requests, q)
-	r.pace.opened(now)
+	r.polling.opened(now)
 	return q
 }
 
@@ -95,7 +95,7 @@ func (m *manager) ask(r *runner, q *request, release func()) {
 			m.noteFailure(r, err)
 		default:
 			r.noteContact()
-			r.pace.gotNothing(offer, sent, m.clock.Now())
+			r.polling.gotNothing(offer, sent, m.clock.Now())
 		}
 	})
 	if job != nil {
@@ -123,28 +123,28 @@ func (m *manager) reject(r *runner, q *request, job *network.UnusableJobError) {
 }
 
 func (m *manager) noteJob(r *runner) {
-	if r.pace.flowing && r.pace.window() == r.pace.maxRequests {
+	if r.polling.flowing && r.polling.window() == r.polling.maxRequests {
 		m.metrics.requestsCapped(r.session.config())
 	}
 	r.noteContact()
-	r.pace.gotJob(m.clock.Now())
+	r.polling.gotJob(m.clock.Now())
 }
 
 func (r *runner) noteContact() {
-	if r.pace.failures > 0 {
+	if r.polling.failures > 0 {
 		r.log.Info("GitLab answers requests for jobs again")
 	}
 }
 
 func (m *manager) noteFailure(r *runner, err error) {
 	now := m.clock.Now()
-	r.pace.failed(err, now)
-	log := r.log.WithError(err).WithField("retry_in", r.pace.due().Sub(now).Round(time.Second).String())
+	r.polling.failed(err, now)
+	log := r.log.WithError(err).WithField("retry_in", r.polling.due().Sub(now).Round(time.Second).String())
 	switch {
 	case !errors.Is(err, network.ErrForbidden):
 		log.Warn("Checking for jobs... failed")
-	case r.pace.resting(now):
-		log.Error("Runner is unhealthy and rests: " + tokenRefused)
+	case r.polling.unhealthy(now):
+		log.Error("Runner is unhealthy and pauses its requests: " + tokenRefused)
 	default:
 		log.Error("Checking for jobs... forbidden: " + tokenRefused)
 	}

@@ -106,7 +106,7 @@ func (r *runner) problem(now time.Time) string {
 	case r.retired:
 	case r.unready != nil:
 		return r.unready.Error()
-	case r.pace.resting(now):
+	case r.polling.unhealthy(now):
 		return tokenRefused
 	}
 	return ""

@@ -10,15 +10,14 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/sirupsen/logrus"
 	"k8s.io/utils/clock"
-	"k8s.io/utils/ptr"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/reaper"
 	"github.com/gitlabrunner/gitlab-runner/internal/config"
 )
 
-// singleRest is how long RunSingle waits after GitLab has refused the token.
-const singleRest = 5 * time.Minute
+// singleUnhealthyInterval is how long RunSingle waits after GitLab has refused the token.
+const singleUnhealthyInterval = 5 * time.Minute
 
 // Process is what a manager needs from the process that it runs in.
 type Process struct {
@@ -41,7 +40,7 @@ func Run(ctx context.Context, process Process, file File, listenAddress string) 
 	loaded := file.Loaded
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	m, cluster := assemble(process, registry)
+	m, p := assemble(process, registry)
 
 	if address := cmp.Or(listenAddress, loaded.Config.ListenAddress); address != "" {
 		stop, err := m.listen(address, registry)
@@ -50,11 +49,11 @@ func Run(ctx context.Context, process Process, file File, listenAddress string) 
 		}
 		defer stop()
 	}
-	defer cluster.serveTerminals(ctx, loaded.Config.SessionServer)()
+	defer p.serveTerminals(ctx, loaded.Config.SessionServer)()
 	if err := m.apply(loaded); err != nil {
 		return err
 	}
-	defer background(cluster.guard.Run)()
+	defer background(p.guard.Run)()
 	m.metrics.configLoads.Inc()
 	if len(loaded.Config.Runners) == 0 {
 		m.log.Warnf("%s has no runner to serve; `gitlab-runner register` adds one, which is taken up without a restart", file.Path)
@@ -65,38 +64,38 @@ func Run(ctx context.Context, process Process, file File, listenAddress string) 
 // RunSingle runs one runner's jobs, one at a time, until it has had maxJobs or none for idleLimit. Zero is no
 // limit. It keeps no pool, reaps nothing and takes no job over, so that it can run beside other managers.
 func RunSingle(ctx context.Context, process Process, runner *common.RunnerConfig, maxJobs int, idleLimit time.Duration) error {
-	m, cluster := assemble(process, prometheus.NewRegistry())
-	m.maxJobs, m.idleLimit, cluster.ownJobsOnly = maxJobs, idleLimit, true
+	m, p := assemble(process, prometheus.NewRegistry())
+	m.maxJobs, m.idleLimit, p.ownJobsOnly = maxJobs, idleLimit, true
 
 	single := *runner
-	single.UnhealthyRequestsLimit, single.UnhealthyInterval = 1, ptr.To(singleRest)
-	loaded := faultless(&common.Config{Concurrent: 1, Runners: []*common.RunnerConfig{&single}})
+	single.UnhealthyRequestsLimit, single.UnhealthyInterval = 1, new(singleUnhealthyInterval)
+	loaded := asLoaded(&common.Config{Concurrent: 1, Runners: []*common.RunnerConfig{&single}})
 	loaded.Source = "the runner's configuration"
 	if err := m.apply(loaded); err != nil {
 		return err
 	}
-	defer background(cluster.guard.Run)()
+	defer background(p.guard.Run)()
 	return m.run(ctx, process.Signals, nil, "")
 }
 
 // Reap makes one sweep of the reaper for a runner of the config.
 func Reap(ctx context.Context, process Process, global *common.Config, runner *common.RunnerConfig, dryRun bool) (reaper.Report, error) {
-	cluster := newKubernetesPlatform(process, prometheus.NewRegistry())
-	client, err := cluster.gitlab(global, runner)
+	p := newKubernetesPlatform(process, prometheus.NewRegistry())
+	client, err := p.gitlab(global, runner)
 	if err != nil {
 		return reaper.Report{}, err
 	}
-	return cluster.reaper(runner, client, nil).Sweep(ctx, dryRun)
+	return p.reaper(runner, client, nil).Sweep(ctx, dryRun)
 }
 
 // assemble makes a manager for Kubernetes, and registers every metric of the program.
 func assemble(process Process, registerer prometheus.Registerer) (*manager, *kubernetesPlatform) {
 	metrics := newMetrics(registerer, process.SystemID)
 	process.Log.AddHook(metrics)
-	cluster := newKubernetesPlatform(process, registerer)
-	m := newManager(cluster, process.SystemID, process.Log, clock.RealClock{}, metrics)
+	p := newKubernetesPlatform(process, registerer)
+	m := newManager(p, process.SystemID, process.Log, clock.RealClock{}, metrics)
 	registerer.MustRegister(gauges{m})
-	return m, cluster
+	return m, p
 }
 
 // diskFile is the configFile of a real run.

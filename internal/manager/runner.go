@@ -25,7 +25,7 @@ type runner struct {
 	// The manager's lock guards the rest.
 	session  session
 	log      logrus.FieldLogger
-	pace     pace
+	polling  pollSchedule
 	requests []*request
 	jobs     []*activeJob
 	// unready is why the executor cannot take a job, or nil.
@@ -41,7 +41,7 @@ func logOf(log logrus.FieldLogger, config *common.RunnerConfig) logrus.FieldLogg
 // start adds a runner. The caller is inside update.
 func (m *manager) start(s session) {
 	r := &runner{session: s, log: logOf(m.log, s.config()), unready: errUnchecked}
-	r.pace.reset(pacingOf(m.config, s.config()))
+	r.polling.reset(pollSettingsOf(m.config, s.config()))
 	r.executor = m.platform.open(s, func(w work) { m.adopt(r, w) })
 	var ctx context.Context
 	ctx, r.stopPolling = context.WithCancel(context.Background())

@@ -19,18 +19,18 @@ func (m *manager) slotsFree() int {
 	return free
 }
 
-// able reports whether nothing but its pace and `concurrent` keeps the runner from asking.
-func (r *runner) able(now time.Time) bool {
+// canAsk reports whether nothing but its poll schedule and `concurrent` keeps the runner from asking.
+func (r *runner) canAsk(now time.Time) bool {
 	limit := r.session.config().Limit
-	return !r.retired && r.unready == nil && !r.pace.resting(now) && (limit <= 0 || r.slotsUsed() < limit)
+	return !r.retired && r.unready == nil && !r.polling.unhealthy(now) && (limit <= 0 || r.slotsUsed() < limit)
 }
 
 // wantsSlot says whether the runner would ask now; and if only time is in the way, when it would.
 func (r *runner) wantsSlot(now time.Time) (yes bool, again time.Time) {
-	if due := r.pace.due(); due.After(now) {
+	if due := r.polling.due(); due.After(now) {
 		return false, due
 	}
-	return r.able(now) && len(r.requests) < r.pace.window(), time.Time{}
+	return r.canAsk(now) && len(r.requests) < r.polling.window(), time.Time{}
 }
 
 // takeSlot waits for the runner's turn, and enters a request in its slot. It returns nil if the runner
@@ -51,16 +51,16 @@ func (m *manager) takeSlot(ctx context.Context, r *runner) (taken *request) {
 			return false, time.Time{}
 		}
 		leave()
-		taken = r.newRequest(now, m.slotsFree() > m.rivals(r, now))
+		taken = r.newRequest(now, m.slotsFree() > m.competingRunners(r, now))
 		return true, time.Time{}
 	})
 	return taken
 }
 
-// rivals counts the other runners that will need a slot to ask in.
-func (m *manager) rivals(r *runner, now time.Time) (n int) {
+// competingRunners counts the other runners that will need a slot to ask in.
+func (m *manager) competingRunners(r *runner, now time.Time) (n int) {
 	for _, other := range m.runners {
-		if other != r && len(other.requests) == 0 && other.able(now) {
+		if other != r && len(other.requests) == 0 && other.canAsk(now) {
 			n++
 		}
 	}

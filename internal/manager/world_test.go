@@ -72,10 +72,10 @@ type site struct {
 }
 
 type fakeJob struct {
-	payload  *spec.Payload
-	end      chan outcome
-	panics   bool
-	stubborn bool
+	payload      *spec.Payload
+	end          chan outcome
+	panics       bool
+	ignoresAbort bool
 
 	state      string // "", "running", "ended" or "aborted"
 	assignment spec.Assignment
@@ -221,7 +221,7 @@ func (w *world) load() (loaded *config.Loaded, err error) {
 
 // loaded gives the file's entries the faults that the test has set.
 func (w *world) loaded(file *common.Config) *config.Loaded {
-	loaded := faultless(file)
+	loaded := asLoaded(file)
 	loaded.Source = "config.toml"
 	w.with(func() {
 		for i, entry := range loaded.Entries {
@@ -372,7 +372,7 @@ func (w *world) play(ctx context.Context, job *fakeJob, p progress) (result outc
 		panic("index out of range")
 	}
 	w.with(func() { job.state, job.progress = "running", p })
-	if job.stubborn {
+	if job.ignoresAbort {
 		ctx = context.WithoutCancel(ctx)
 	}
 	select {

@@ -45,23 +45,24 @@ const (
 func decide(n *node, wanted []image, namespace admission, now time.Time) action {
 	switch {
 	case n.pull != nil:
-		return action{verb: dispose(*n.pull, namespace, now)}
+		return action{verb: verbForPullPod(*n.pull, namespace, now)}
 	case n.pausePod == nil, n.jobStarting, namespace != admitting, now.Before(n.nextPull):
 		return action{verb: wait}
 	}
 	return nextImage(n.images, wanted, now)
 }
 
-func dispose(pod sighting, namespace admission, now time.Time) verb {
+// verbForPullPod says whether a node's pull pod is deleted now, and how.
+func verbForPullPod(pod observedPod, namespace admission, now time.Time) verb {
 	switch age := now.Sub(pod.since); {
 	case now.Before(pod.nextDelete):
 		return wait
 	case pod.ours && namespace == givingWay:
 		// A quota counts a terminating pod, so the pod goes at once although its pull goes on.
 		return remove
-	case pod.stage == pulling, pod.stage == terminating && age < timeLimit, !pod.ours && age < otherPoolGrace:
+	case pod.state == pulling, pod.state == terminating && age < timeLimit, !pod.ours && age < otherPoolGrace:
 		return wait
-	case pod.stage == timedOut:
+	case pod.state == timedOut:
 		return abandon
 	}
 	return remove

@@ -19,10 +19,10 @@ func TestDecide(t *testing.T) {
 	tried := func(tag, digest *attempts) node {
 		return node{pausePod: pause, images: map[string]*attempts{"tag": tag, "digest": digest}}
 	}
-	ours := func(s stage, age time.Duration) node {
-		return node{pausePod: pause, pull: &sighting{pullPod: pullPod{stage: s}, ours: true, since: ago(age)}}
+	ours := func(s state, age time.Duration) node {
+		return node{pausePod: pause, pull: &observedPod{pullPod: pullPod{state: s}, ours: true, since: ago(age)}}
 	}
-	theirs := func(s stage, age time.Duration) node {
+	theirs := func(s state, age time.Duration) node {
 		n := ours(s, age)
 		n.pull.ours = false
 		return n
@@ -59,7 +59,7 @@ func TestDecide(t *testing.T) {
 	}
 }
 
-func TestStageOf(t *testing.T) {
+func TestStateOf(t *testing.T) {
 	with := func(status corev1.ContainerStatus) corev1.Pod {
 		status.Name = containerName
 		sidecar := corev1.ContainerStatus{Name: "sidecar", ImageID: "sha256:1"}
@@ -70,7 +70,7 @@ func TestStageOf(t *testing.T) {
 	}
 	for name, c := range map[string]struct {
 		pod   corev1.Pod
-		want  stage
+		want  state
 		cause string
 	}{
 		"no status yet":               {want: pulling},
@@ -82,7 +82,7 @@ func TestStageOf(t *testing.T) {
 		"deleted":                     {pod: corev1.Pod{ObjectMeta: metav1.ObjectMeta{DeletionTimestamp: &metav1.Time{}}}, want: terminating},
 	} {
 		t.Run(name, func(t *testing.T) {
-			got, cause := stageOf(&c.pod)
+			got, cause := stateOf(&c.pod)
 			assert.Equal(t, c.want, got)
 			assert.Equal(t, c.cause, cause)
 		})

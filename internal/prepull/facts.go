@@ -37,29 +37,29 @@ func readRunnerPod(pod *corev1.Pod) runnerPod {
 	return facts
 }
 
-// stage is how far a pull pod is.
-type stage string
+// state is how far a pull pod has come.
+type state string
 
 const (
-	pulling     stage = "pulling"
-	pulled      stage = "pulled"
-	failed      stage = "failed"
-	timedOut    stage = "timed out" // It has been pulling for timeLimit. Only its observer can tell.
-	terminating stage = "terminating"
+	pulling     state = "pulling"
+	pulled      state = "pulled"
+	failed      state = "failed"
+	timedOut    state = "timed out" // It has been pulling for timeLimit. Only its observer can tell.
+	terminating state = "terminating"
 )
 
 // pullPod is what is kept of a pull pod, of any pool in the namespace.
 type pullPod struct {
 	name, node, pool, image string
 	uid                     types.UID
-	stage                   stage
+	state                   state
 	// cause says why the pull failed.
 	cause string
 }
 
 func readPullPod(pod *corev1.Pod) pullPod {
 	facts := pullPod{name: pod.Name, node: pod.Spec.NodeName, uid: pod.UID, pool: pod.Labels[labelPool], image: pod.Annotations[annotationImage]}
-	facts.stage, facts.cause = stageOf(pod)
+	facts.state, facts.cause = stateOf(pod)
 	return facts
 }
 
@@ -72,7 +72,7 @@ var (
 	}
 )
 
-func stageOf(pod *corev1.Pod) (_ stage, cause string) {
+func stateOf(pod *corev1.Pod) (_ state, cause string) {
 	var container corev1.ContainerStatus
 	for _, status := range pod.Status.ContainerStatuses {
 		if status.Name == containerName {

@@ -32,7 +32,7 @@ type node struct {
 	lastUsed time.Time
 
 	// pull is the node's pull pod, or nil.
-	pull *sighting
+	pull *observedPod
 	// nextPull holds back the next pull pod until the last one has had time to show up.
 	nextPull time.Time
 	// unseen is the pull pod that has been created and has yet to show up, or empty.
@@ -41,8 +41,8 @@ type node struct {
 	images map[string]*attempts
 }
 
-// sighting is a pull pod, with the time at which it was first seen in its stage.
-type sighting struct {
+// observedPod is a pull pod, with the time at which it was first seen in its state.
+type observedPod struct {
 	pullPod
 
 	// ours is set if the pod is this pool's.
@@ -78,19 +78,19 @@ func (n *node) observe(pod *pullPod, poolID string, now time.Time) *result {
 		n.pull = nil
 		return nil
 	}
-	seen := sighting{pullPod: *pod, ours: pod.pool == poolID, since: now}
+	seen := observedPod{pullPod: *pod, ours: pod.pool == poolID, since: now}
 	var took time.Duration
 	if before != nil && before.uid == seen.uid {
 		took = now.Sub(before.since)
-		if seen.stage == pulling && (before.stage == timedOut || took >= timeLimit) {
-			seen.stage, seen.cause = timedOut, fmt.Sprintf("the pull has not ended after %s", timeLimit)
+		if seen.state == pulling && (before.state == timedOut || took >= timeLimit) {
+			seen.state, seen.cause = timedOut, fmt.Sprintf("the pull has not ended after %s", timeLimit)
 		}
-		if seen.stage == before.stage {
+		if seen.state == before.state {
 			return nil
 		}
 	}
 	n.pull, n.nextPull, n.unseen = &seen, time.Time{}, ""
-	if !seen.ours || seen.stage == pulling || seen.stage == terminating {
+	if !seen.ours || seen.state == pulling || seen.state == terminating {
 		return nil
 	}
 	return &result{image: seen.image, failure: seen.cause, took: took}
@@ -98,7 +98,7 @@ func (n *node) observe(pod *pullPod, poolID string, now time.Time) *result {
 
 // slowAt reports whether the node has been pulling image for this pool for slowAfter or longer.
 func (n *node) slowAt(image string, now time.Time) bool {
-	return n.pull != nil && n.pull.ours && n.pull.image == image && n.pull.stage == pulling && now.Sub(n.pull.since) >= slowAfter
+	return n.pull != nil && n.pull.ours && n.pull.image == image && n.pull.state == pulling && now.Sub(n.pull.since) >= slowAfter
 }
 
 // record sets when the image is due again. A node that fails to refresh an image still has it.

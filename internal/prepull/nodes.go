@@ -85,7 +85,7 @@ type coverage struct {
 	failure Failure
 }
 
-func (c coverage) troubled() bool { return c.failed+c.slow > 0 }
+func (c coverage) failedOrSlow() bool { return c.failed+c.slow > 0 }
 
 func (ns nodes) coverage(image string, now time.Time) (c coverage) {
 	for name, n := range ns {

@@ -37,7 +37,7 @@ func TestWhichNodesMayPull(t *testing.T) {
 
 func TestAPullThatNeverEndsIsSlowAndThenFails(t *testing.T) {
 	pause := []runnerPod{{node: "n", pauseLabels: ourLabels}}
-	stuck := []pullPod{{name: podName("n"), node: "n", pool: "ours", image: "a", stage: pulling}}
+	stuck := []pullPod{{name: podName("n"), node: "n", pool: "ours", image: "a", state: pulling}}
 	ns, now := nodes{}, noon
 	for ; now.Sub(noon) < timeLimit; now = now.Add(10 * time.Second) {
 		require.Empty(t, ns.observe("ours", inPool, pause, stuck, now))

@@ -111,7 +111,7 @@ func (p *Plan) wanted(ranking []string, coverageOf func(image string) coverage) 
 	}
 	var first, last []image
 	for _, name := range names {
-		if c := coverageOf(name); c.troubled() || c.wasSlow {
+		if c := coverageOf(name); c.failedOrSlow() || c.wasSlow {
 			last = append(last, p.image(name))
 		} else {
 			first = append(first, p.image(name))

@@ -104,14 +104,14 @@ func (p *Puller) serve(ctx context.Context, runner *common.RunnerConfig) error {
 	if err != nil {
 		return err
 	}
-	place, r := endpointOf(runner), p.newReconciler(client, plan.pool.Namespace)
+	target, r := endpointOf(runner), p.newReconciler(client, plan.pool.Namespace)
 	runnerPods := &podCache[runnerPod]{label: podspec.LabelShortToken, read: readRunnerPod, changed: p.notify}
 	pullPods := &podCache[pullPod]{label: labelPool, read: readPullPod, changed: p.notify}
 
 	watching, stopWatching := context.WithCancel(ctx)
 	var watches sync.WaitGroup
-	watches.Go(func() { runnerPods.run(watching, client, place.namespace, p.warnOnce) })
-	watches.Go(func() { pullPods.run(watching, client, place.namespace, p.warnOnce) })
+	watches.Go(func() { runnerPods.run(watching, client, target.namespace, p.warnOnce) })
+	watches.Go(func() { pullPods.run(watching, client, target.namespace, p.warnOnce) })
 	defer func() {
 		stopWatching()
 		watches.Wait()
@@ -124,7 +124,7 @@ func (p *Puller) serve(ctx context.Context, runner *common.RunnerConfig) error {
 	for ctx.Err() == nil {
 		if latest := p.runner.Load(); latest != plan.runner {
 			plan, err = NewPlan(latest, p.opts.SystemID)
-			if plan == nil || endpointOf(latest) != place {
+			if plan == nil || endpointOf(latest) != target {
 				return err
 			}
 		}

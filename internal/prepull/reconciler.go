@@ -117,12 +117,12 @@ func (r *reconciler) step(ctx context.Context, plan *Plan, node string, a action
 		if err == nil {
 			n.unseen = made.UID
 		}
-		r.created(node, a.image, err)
+		r.recordCreate(node, a.image, err)
 	}
 }
 
-// created tells a refusal of one image, as by an admission policy, from one that any pull pod would meet.
-func (r *reconciler) created(node, image string, err error) {
+// recordCreate tells a refusal of one image, as by an admission policy, from one that any pull pod would meet.
+func (r *reconciler) recordCreate(node, image string, err error) {
 	now := r.clock.Now()
 	switch {
 	case err == nil:
@@ -162,7 +162,7 @@ func (r *reconciler) abandonAll(ctx context.Context) {
 		switch {
 		case n.unseen != "":
 			r.delete(ctx, name, n.unseen, abandon)
-		case n.pull != nil && n.pull.ours && n.pull.stage != terminating:
+		case n.pull != nil && n.pull.ours && n.pull.state != terminating:
 			r.delete(ctx, name, n.pull.uid, abandon)
 		}
 	}

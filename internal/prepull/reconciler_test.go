@@ -110,7 +110,7 @@ func (f *fixture) run(d time.Duration, stuck string) {
 		f.pass()
 		for i, pod := range f.pods.live {
 			if pod.image != stuck {
-				f.pods.live[i].stage = pulled
+				f.pods.live[i].state = pulled
 			}
 		}
 		f.clock.Step(passInterval)

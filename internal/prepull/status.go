@@ -98,7 +98,7 @@ func (s *status) update(ctx context.Context, covered map[string]coverage, now ti
 		switch log, before := s.log.WithField("image", image), s.covered[image]; {
 		case c.failed > 0 && before.failed == 0:
 			log.WithField("node", c.failure.Node).Warnf("Cannot pull an image ahead of jobs; trying again later: %s", c.failure.Cause)
-		case c.troubled() && !before.troubled():
+		case c.failedOrSlow() && !before.failedOrSlow():
 			log.WithField("node", c.failure.Node).Warnf("An image is slow to pull ahead of jobs: %s", c.failure.Cause)
 		case c.failed == 0 && before.failed > 0:
 			log.Info("An image no longer fails on any of the pool's nodes")
@@ -111,7 +111,7 @@ func (s *status) save(ctx context.Context, covered map[string]coverage, now time
 	var images []savedImage
 	var failures []Failure
 	for _, image := range slices.Sorted(maps.Keys(covered)) {
-		if c := covered[image]; c.troubled() {
+		if c := covered[image]; c.failedOrSlow() {
 			images, failures = append(images, savedImage{image, c.failed > 0}), append(failures, c.failure)
 		}
 	}

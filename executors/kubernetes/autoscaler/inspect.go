@@ -120,7 +120,7 @@ func (in *inspector) checkAdmission(ctx context.Context, client *cluster.Client)
 	if isPermanent(err) {
 		return dryRunRetry
 	}
-	return restInterval
+	return steadyInterval
 }
 
 // replicaFailure returns why admission refuses the pods of any of the pools, or the zero Finding.

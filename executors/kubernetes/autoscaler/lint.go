@@ -20,7 +20,7 @@ func Lint(runner *common.RunnerConfig) []string {
 	if err != nil || len(schedule.policies) == 0 {
 		return nil
 	}
-	warnings := schedule.hiddenPolicies()
+	warnings := schedule.unusedPolicyWarnings()
 	if requestsNothing(runner) {
 		warnings = append(warnings, noRequestsWarning)
 	}
@@ -32,9 +32,9 @@ func requestsNothing(runner *common.RunnerConfig) bool {
 	return err == nil && len(podspec.Requests(&job.Spec)) == 0
 }
 
-// hiddenPolicies warns of each policy that is never in force. It tries every minute of a leap year,
+// unusedPolicyWarnings warns of each policy that is never in force. It tries every minute of a leap year,
 // which has every date and both changes of daylight saving time.
-func (s schedule) hiddenPolicies() []string {
+func (s schedule) unusedPolicyWarnings() []string {
 	start := time.Date(2028, time.January, 1, 0, 0, 0, 0, time.UTC)
 	end := start.AddDate(1, 0, 0)
 	var warnings []string

@@ -81,9 +81,9 @@ func (m *poolMetrics) setProblems(problems *problems) {
 	}
 }
 
-// setIdleRoom takes the pools that this manager holds, so that a sum over managers counts no pod twice.
+// setIdleRequests takes the pools that this manager holds, so that a sum over managers counts no pod twice.
 // In a move, the pods of two pools may differ in size.
-func (m *poolMetrics) setIdleRoom(pools []*appsv1.Deployment) {
+func (m *poolMetrics) setIdleRequests(pools []*appsv1.Deployment) {
 	if m.labels == nil {
 		return
 	}

@@ -170,8 +170,7 @@ func (p *Pool) GiveWay() {
 }
 
 // Close gives the pool up, for a runner that takes no more jobs. The pause pods are deleted if the
-// runner has been removed, and otherwise left for its next manager. GiveWay works
-// until Run ends.
+// runner has been removed, and otherwise left for its next manager. GiveWay works until Run ends.
 func (p *Pool) Close(ctx context.Context, removed bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -83,7 +83,7 @@ func TestReload(t *testing.T) {
 	m.Reconfigure(broken)
 	w.reset()
 	w.run(time.Minute)
-	assert.Equal(t, 1, m.said("Keeping the pause pods as they are"))
+	assert.Equal(t, 1, m.timesLogged("Keeping the pause pods as they are"))
 
 	rotated := testRunner(policy{IdleCount: 4})
 	rotated.Token, rotated.ID = "glrt-ZyXwVuTsRqPo", 0
@@ -125,7 +125,7 @@ func TestPoolFollowsAJobAtOnce(t *testing.T) {
 	assert.Equal(t, sizes{"a": 2}, w.sizes())
 }
 
-func TestIdleRoomIsThatOfReadyPodsAndCountsOnce(t *testing.T) {
+func TestIdleRequestsAreThoseOfReadyPodsAndCountOnce(t *testing.T) {
 	w, runner := newWorld(t), testRunner(policy{IdleCount: 5})
 	runner.Kubernetes.CPURequest, runner.Kubernetes.MemoryRequest = "1500m", "2Gi"
 	idle := func(m *manager) []float64 {
@@ -269,7 +269,7 @@ func TestPreemptiveModeNeverDeadlocks(t *testing.T) {
 	forbidden := w.start(testRunner(policy{IdleCount: 1, PreemptiveMode: true}), "b")
 	w.run(time.Minute)
 	assert.Len(t, reserveAll(t, forbidden), 10)
-	assert.Equal(t, 1, forbidden.said("cannot list"))
+	assert.Equal(t, 1, forbidden.timesLogged("cannot list"))
 
 	w.fault = errors.New("timeout")
 	cutOff := w.start(testRunner(policy{IdleCount: 1, PreemptiveMode: true}), "c")
@@ -279,7 +279,7 @@ func TestPreemptiveModeNeverDeadlocks(t *testing.T) {
 	assert.Len(t, reserveAll(t, cutOff), 10)
 }
 
-func TestAManagerWarnsOnceOfEmptyPodsAndLeavesHiddenPoliciesToLint(t *testing.T) {
+func TestAManagerWarnsOnceOfEmptyPodsAndLeavesUnusedPoliciesToLint(t *testing.T) {
 	runner := testRunner(during("* 8-17 * * *", 5), policy{})
 	runner.Kubernetes.MemoryRequest = ""
 	require.Len(t, Lint(runner), 2)
@@ -287,5 +287,5 @@ func TestAManagerWarnsOnceOfEmptyPodsAndLeavesHiddenPoliciesToLint(t *testing.T)
 	m := newWorld(t).start(runner, "a")
 	m.Reconfigure(runner)
 	require.Len(t, m.logs.AllEntries(), 1)
-	assert.Equal(t, 1, m.said("pause pods request nothing"))
+	assert.Equal(t, 1, m.timesLogged("pause pods request nothing"))
 }

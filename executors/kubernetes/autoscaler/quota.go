@@ -31,7 +31,7 @@ func (q *quotaBackoff) active(now time.Time) bool {
 // due reports whether it is time for a step. Steps slow down once there is no pod left to remove.
 func (q *quotaBackoff) due(now time.Time) bool {
 	if q.removed == 0 {
-		return q.pending && now.Sub(q.lastStep) >= restInterval
+		return q.pending && now.Sub(q.lastStep) >= steadyInterval
 	}
 	return q.pending && now.Sub(q.lastStep) >= quotaStepInterval
 }

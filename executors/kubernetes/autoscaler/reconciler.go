@@ -21,7 +21,7 @@ import (
 const (
 	busyInterval    = time.Second      // Pods are on their way. Demand is also read this often.
 	awaitInterval   = 2 * time.Second  // A pool is awaited or unconfirmed.
-	restInterval    = 10 * time.Second // Nothing is changing.
+	steadyInterval  = 10 * time.Second // Nothing is changing.
 	noPoolInterval  = 30 * time.Second // The runner has no pool, but others in its namespace do.
 	dormantInterval = 24 * time.Hour   // There is nothing to look after.
 )
@@ -123,7 +123,7 @@ func (r *reconciler) pass(ctx context.Context, runner *common.RunnerConfig) {
 	case apierrors.IsConflict(err), errors.Is(err, errStaleListing):
 		delay = busyInterval
 	case r.lifecycle == closed:
-		delay = restInterval
+		delay = steadyInterval
 	case r.lifecycle == observing && !runner.Kubernetes.Autoscaler.Enabled():
 		// A runner that never had a pool needs no permission to look for one.
 		r.log.WithError(err).Debug("Cannot look for pause pods left behind")
@@ -132,9 +132,9 @@ func (r *reconciler) pass(ctx context.Context, runner *common.RunnerConfig) {
 			delay = dormantInterval
 		}
 	default:
-		delay = restInterval
+		delay = steadyInterval
 		r.metrics.countError(err)
-		r.problems.raise(kindUnmanaged, "Cannot keep the pause pods; jobs run without warm room: %v", err)
+		r.problems.raise(kindUnmanaged, "Cannot keep the pause pods; jobs run without warm capacity: %v", err)
 	}
 	r.metrics.setProblems(r.problems)
 	r.demand.setHealth(healthAfter(err, r.clock.Since(r.lastSuccess), r.problems.has(kindRefused, kindNotStarting)))
@@ -244,7 +244,7 @@ func (r *reconciler) identity() identity {
 func (r *reconciler) report(ctx context.Context, pools classification, n need, now time.Time) {
 	r.metrics.set(r.metrics.all.current, countPods(pools.held()...).replicas)
 	r.metrics.set(r.metrics.all.ready, pools.ready())
-	r.metrics.setIdleRoom(pools.held())
+	r.metrics.setIdleRequests(pools.held())
 	if r.desired != nil && pools.has(shared) {
 		r.problems.raise(kindShared, "Another manager keeps the pause pods %s, so they do not follow this one's jobs. "+
 			"If both have the system ID %s, give each a .runner_system_id of its own", r.desired.Name, r.systemID)
@@ -269,10 +269,10 @@ func (r *reconciler) interval(pools classification, now time.Time) time.Duration
 	case r.desired == nil:
 		return dormantInterval
 	}
-	interval := restInterval
+	interval := steadyInterval
 	if pools.ready() != r.target {
 		// Pods tend to start soon after a change, or else to wait minutes for a node.
-		interval = min(max(now.Sub(r.lastChange)/2, busyInterval), restInterval)
+		interval = min(max(now.Sub(r.lastChange)/2, busyInterval), steadyInterval)
 	}
 	if pools.has(owned) {
 		interval = min(interval, heartbeatInterval-r.clock.Since(r.ns.lastWrite.at))

@@ -60,11 +60,11 @@ func TestHandOver(t *testing.T) {
 		}},
 	}
 	for name, tt := range tests {
-		for phase := time.Duration(0); phase < heartbeatInterval; phase += 6 * time.Second {
-			t.Run(fmt.Sprint(name, " at ", phase), func(t *testing.T) {
+		for offset := time.Duration(0); offset < heartbeatInterval; offset += 6 * time.Second {
+			t.Run(fmt.Sprint(name, " at ", offset), func(t *testing.T) {
 				w := newWorld(t)
 				old := w.start(eight, "old")
-				w.run(time.Minute + phase)
+				w.run(time.Minute + offset)
 				w.reset()
 				tt.change(t, w, old)
 				w.run(tt.within)
@@ -147,7 +147,7 @@ func TestLiveManagersKeepAPoolEach(t *testing.T) {
 	w.run(20 * time.Minute)
 	w.fault = nil
 	w.run(5 * time.Minute)
-	assert.Zero(t, a.said("Took over")+b.said("Took over"), "an outage is not a death")
+	assert.Zero(t, a.timesLogged("Took over")+b.timesLogged("Took over"), "an outage is not a death")
 
 	w.kill(b)
 	c := w.start(runner, "c")
@@ -173,7 +173,7 @@ func TestASlowClockIsNotDeath(t *testing.T) {
 		w.run(time.Second)
 	}
 	assert.Equal(t, sizes{"a": 2, "b": 2}, w.sizes())
-	assert.Zero(t, w.managers[1].said("Took over"))
+	assert.Zero(t, w.managers[1].timesLogged("Took over"))
 }
 
 func TestManagersWithOneSystemIDShareAPool(t *testing.T) {
@@ -185,7 +185,7 @@ func TestManagersWithOneSystemIDShareAPool(t *testing.T) {
 	w.reset()
 	w.run(10 * time.Minute)
 	assert.Equal(t, [2]int{3, 3}, [2]int{w.least, w.most}, "they fight")
-	assert.Equal(t, 1, first.said("Another manager keeps"))
+	assert.Equal(t, 1, first.timesLogged("Another manager keeps"))
 
 	second.Close(t.Context(), false)
 	w.run(11 * time.Second)
@@ -201,23 +201,23 @@ func TestANamesakeShrinksAPoolOnlyIfItsHolderIsDead(t *testing.T) {
 		"a smaller pool": {[]policy{{IdleCount: 1}}, sizes{"same": 1}, 1},
 		"no pool":        {nil, sizes{}, 0},
 	} {
-		for phase := time.Duration(0); phase < heartbeatInterval; phase += 6 * time.Second {
-			t.Run(fmt.Sprint(name, " at ", phase), func(t *testing.T) {
+		for offset := time.Duration(0); offset < heartbeatInterval; offset += 6 * time.Second {
+			t.Run(fmt.Sprint(name, " at ", offset), func(t *testing.T) {
 				w := newWorld(t)
 				first := w.start(testRunner(policy{IdleCount: 3}), "same")
-				w.run(time.Minute + phase)
+				w.run(time.Minute + offset)
 				w.reset()
 				second := w.start(testRunner(tt.policies...), "same")
-				w.run(10*time.Minute + phase)
+				w.run(10*time.Minute + offset)
 				assert.Equal(t, [2]int{3, 3}, [2]int{w.least, w.most})
-				assert.Equal(t, [2]int{0, tt.warnings}, [2]int{first.said("Another manager"), second.said("Another manager")})
+				assert.Equal(t, [2]int{0, tt.warnings}, [2]int{first.timesLogged("Another manager"), second.timesLogged("Another manager")})
 
 				w.kill(first)
 				w.kill(second)
 				restarted := w.start(testRunner(tt.policies...), "same")
 				w.run(35 * time.Second)
 				assert.Equal(t, tt.after, w.sizes())
-				assert.Zero(t, restarted.said("Another manager"))
+				assert.Zero(t, restarted.timesLogged("Another manager"))
 			})
 		}
 	}

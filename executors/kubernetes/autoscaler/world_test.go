@@ -112,7 +112,7 @@ func (w *world) store(d *appsv1.Deployment) *appsv1.Deployment {
 	return d.DeepCopy()
 }
 
-func (m *manager) said(text string) int {
+func (m *manager) timesLogged(text string) int {
 	count := 0
 	for _, entry := range m.logs.AllEntries() {
 		if strings.Contains(entry.Message, text) {

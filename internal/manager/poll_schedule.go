@@ -22,30 +22,31 @@ const (
 	maxBackoff = 10 * time.Second
 )
 
-// pacing holds the settings by which a runner asks for jobs.
-type pacing struct {
-	interval     time.Duration
-	strict       bool
-	maxRequests  int
-	adaptive     bool
-	refusalLimit int
-	rest         time.Duration
+// pollSettings holds the settings by which a runner asks for jobs.
+type pollSettings struct {
+	interval    time.Duration
+	strict      bool
+	maxRequests int
+	adaptive    bool
+	// After unhealthyLimit refusals of its token in a row, a runner waits for unhealthyInterval.
+	unhealthyLimit    int
+	unhealthyInterval time.Duration
 }
 
-func pacingOf(config *common.Config, runner *common.RunnerConfig) pacing {
-	return pacing{
-		interval:     config.GetCheckInterval(),
-		strict:       runner.StrictCheckInterval,
-		maxRequests:  runner.GetRequestConcurrency(),
-		adaptive:     spec.RunnerFlag(runner, featureflags.UseAdaptiveRequestConcurrency),
-		refusalLimit: runner.GetUnhealthyRequestsLimit(),
-		rest:         runner.GetUnhealthyInterval(),
+func pollSettingsOf(config *common.Config, runner *common.RunnerConfig) pollSettings {
+	return pollSettings{
+		interval:          config.GetCheckInterval(),
+		strict:            runner.StrictCheckInterval,
+		maxRequests:       runner.GetRequestConcurrency(),
+		adaptive:          spec.RunnerFlag(runner, featureflags.UseAdaptiveRequestConcurrency),
+		unhealthyLimit:    runner.GetUnhealthyRequestsLimit(),
+		unhealthyInterval: runner.GetUnhealthyInterval(),
 	}
 }
 
-// pace decides when a runner asks for a job, and how many requests it may have open.
-type pace struct {
-	pacing
+// pollSchedule decides when a runner asks for a job, and how many requests it may have open.
+type pollSchedule struct {
+	pollSettings
 
 	// lastUpdate is the version of the queue in which GitLab last found nothing.
 	lastUpdate string
@@ -57,30 +58,30 @@ type pace struct {
 	next time.Time
 	// spent is the time up to which requests have used their allowance of one for each interval.
 	spent time.Time
-	// barred is the end of a wait that the answer to another open request must not shorten.
-	barred             time.Time
+	// backoffUntil is the end of a wait that the answer to another open request must not shorten.
+	backoffUntil       time.Time
 	failures, refusals int
 	// waits is the back-off of the present run of failures.
 	waits *backoff.Backoff
 }
 
-func (p *pace) due() time.Time { return later(p.next, p.barred) }
+func (p *pollSchedule) due() time.Time { return later(p.next, p.backoffUntil) }
 
 // window is how many requests may be open.
-func (p *pace) window() int {
+func (p *pollSchedule) window() int {
 	if !p.adaptive {
 		return p.maxRequests
 	}
 	return min(1+p.extra, p.maxRequests)
 }
 
-// resting reports whether GitLab has refused the token so often that the runner has stopped asking.
-func (p *pace) resting(now time.Time) bool {
-	return p.refusals >= p.refusalLimit && now.Before(p.barred)
+// unhealthy reports whether GitLab has refused the token so often that the runner has stopped asking.
+func (p *pollSchedule) unhealthy(now time.Time) bool {
+	return p.refusals >= p.unhealthyLimit && now.Before(p.backoffUntil)
 }
 
 // opened notes a request.
-func (p *pace) opened(now time.Time) {
+func (p *pollSchedule) opened(now time.Time) {
 	if p.flowing && !p.strict {
 		return
 	}
@@ -91,8 +92,8 @@ func (p *pace) opened(now time.Time) {
 	}
 }
 
-// gotJob opens up: where one job waited, more may.
-func (p *pace) gotJob(now time.Time) {
+// gotJob allows one more open request, because more jobs may be waiting.
+func (p *pollSchedule) gotJob(now time.Time) {
 	p.failures, p.refusals, p.lastUpdate, p.spent = 0, 0, "", time.Time{}
 	p.flowing, p.extra = true, min(p.extra+1, p.maxRequests-1)
 	if !p.strict {
@@ -102,7 +103,7 @@ func (p *pace) gotJob(now time.Time) {
 
 // gotNothing asks again at once when that can bring a job or open a long poll: after a long poll, a lost
 // race, or news of the queue.
-func (p *pace) gotNothing(offer network.Offer, opened, now time.Time) {
+func (p *pollSchedule) gotNothing(offer network.Offer, opened, now time.Time) {
 	news := offer.LastUpdate != "" && offer.LastUpdate != p.lastUpdate
 	if news {
 		p.lastUpdate = offer.LastUpdate
@@ -118,7 +119,7 @@ func (p *pace) gotNothing(offer network.Offer, opened, now time.Time) {
 }
 
 // failed backs off, for as long as GitLab asks if it does.
-func (p *pace) failed(err error, now time.Time) {
+func (p *pollSchedule) failed(err error, now time.Time) {
 	limit := max(p.interval, maxBackoff)
 	if p.failures == 0 || p.waits == nil {
 		p.waits = backoff.New(p.interval, limit)
@@ -131,23 +132,23 @@ func (p *pace) failed(err error, now time.Time) {
 	}
 	if errors.Is(err, network.ErrForbidden) {
 		p.refusals++
-		if p.refusals >= p.refusalLimit {
-			wait = max(wait, p.rest)
+		if p.refusals >= p.unhealthyLimit {
+			wait = max(wait, p.unhealthyInterval)
 		}
 	}
-	p.barred = later(p.barred, now.Add(wait))
+	p.backoffUntil = later(p.backoffUntil, now.Add(wait))
 }
 
-// reset takes up reloaded settings. It ends a rest, since the reload may have mended the token, but not a
-// wait that GitLab asked for.
-func (p *pace) reset(settings pacing) {
+// reset takes up reloaded settings. It makes an unhealthy runner ask again, since the reload may have fixed
+// the token. It does not end a wait that GitLab asked for.
+func (p *pollSchedule) reset(settings pollSettings) {
 	if p.refusals > 0 {
-		p.refusals, p.failures, p.barred = 0, 0, time.Time{}
+		p.refusals, p.failures, p.backoffUntil = 0, 0, time.Time{}
 	}
 	if settings.interval != p.interval {
 		p.waits = nil
 	}
-	p.pacing, p.next, p.spent = settings, time.Time{}, time.Time{}
+	p.pollSettings, p.next, p.spent = settings, time.Time{}, time.Time{}
 }
 
 func later(a, b time.Time) time.Time {
