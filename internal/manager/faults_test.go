@@ -34,7 +34,7 @@ func TestStatusOf(t *testing.T) {
 		"a cache store does not stay":                 {config.CacheOff, entry("a", store), entry("a", edited), "cache store is off"},
 		"a pool that was taken out goes":              {config.SettingIgnored, entry("a", pool), entry("a", edited), "setting is ignored"},
 		"TLS files stay":                              {config.TLSFileIgnored, entry("a", ca), entry("a", edited, ca), "keeps its last good TLS files"},
-		"another GitLab's TLS files do not":           {config.TLSFileIgnored, entry("a", ca, elsewhere), entry("a", edited), "is not used"},
+		"another GitLab's TLS files go":               {config.TLSFileIgnored, entry("a", ca, elsewhere), entry("a", edited), "is not used"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			fault := config.Problem{Severity: tc.fault}

@@ -46,14 +46,22 @@ func TestSIGQUITCutsASettledLongPollAtOnce(t *testing.T) {
 }
 
 func TestAJobThatGitLabIsAssigningSurvivesTheSignal(t *testing.T) {
-	for signal, want := range map[os.Signal]string{syscall.SIGQUIT: "running", syscall.SIGTERM: "aborted"} {
-		inWorld(t, func(t *testing.T, w *world) {
-			w.site("a").railsTakes = 10 * time.Second
-			job := w.submit("a", 1)[0]
-			w.start(configOf(1, entry("a")))
-			w.signal(signal)
-			w.pass(10 * time.Second)
-			assert.Equal(t, want, job.state)
+	for name, tc := range map[string]struct {
+		signal os.Signal
+		want   string
+	}{
+		"SIGQUIT runs it":                   {signal: syscall.SIGQUIT, want: "running"},
+		"SIGTERM receives it and aborts it": {signal: syscall.SIGTERM, want: "aborted"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, func(t *testing.T, w *world) {
+				w.site("a").railsTakes = 10 * time.Second
+				job := w.submit("a", 1)[0]
+				w.start(configOf(1, entry("a")))
+				w.signal(tc.signal)
+				w.pass(10 * time.Second)
+				assert.Equal(t, tc.want, job.state)
+			})
 		})
 	}
 }
@@ -65,10 +73,10 @@ func TestSIGTERM(t *testing.T) {
 		after        time.Duration
 		err          string
 	}{
-		"aborts jobs":              {signals: []os.Signal{syscall.SIGTERM}},
-		"also during a drain":      {signals: []os.Signal{syscall.SIGQUIT, syscall.SIGINT}},
-		"waits shutdown_timeout":   {signals: []os.Signal{syscall.SIGTERM}, ignoresAbort: true, after: 30 * time.Second, err: "shutdown_timeout passed with 1 jobs"},
-		"gives up when sent twice": {signals: []os.Signal{syscall.SIGTERM, syscall.SIGTERM}, ignoresAbort: true, err: "second signal"},
+		"aborts jobs":                {signals: []os.Signal{syscall.SIGTERM}},
+		"aborts jobs during a drain": {signals: []os.Signal{syscall.SIGQUIT, syscall.SIGINT}},
+		"waits shutdown_timeout":     {signals: []os.Signal{syscall.SIGTERM}, ignoresAbort: true, after: 30 * time.Second, err: "shutdown_timeout passed with 1 jobs"},
+		"gives up when sent twice":   {signals: []os.Signal{syscall.SIGTERM, syscall.SIGTERM}, ignoresAbort: true, err: "second signal"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, func(t *testing.T, w *world) {
@@ -186,7 +194,7 @@ func TestMatch(t *testing.T) {
 		"a namesake is added in front":      {runners{r("a", "1", 0)}, runners{r("a", "2", 0), r("a", "1", 0)}, []int{-1, 0}},
 		"the same ID on a different GitLab": {runners{r("a", "1", 7)}, runners{{Name: "a", Token: "2", ID: 7, URL: "https://other"}}, []int{-1}},
 	} {
-		assert.Equal(t, tc.want, match(tc.before, tc.after), name)
+		t.Run(name, func(t *testing.T) { assert.Equal(t, tc.want, match(tc.before, tc.after)) })
 	}
 }
 

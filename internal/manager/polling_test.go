@@ -43,9 +43,9 @@ func TestAnIdleRunnersRateOfRequests(t *testing.T) {
 		edit func(*site)
 		want int
 	}{
-		"one for each long poll":                   {func(*site) {}, 12},
-		"check_interval where GitLab holds none":   {func(s *site) { s.neverHolds = true }, 200},
-		"the same where slow answers look like it": {func(s *site) { s.neverHolds, s.railsTakes = true, 300*time.Millisecond }, 200},
+		"one for each long poll":                 {func(*site) {}, 12},
+		"check_interval where GitLab holds none": {func(s *site) { s.neverHolds = true }, 200},
+		"check_interval where answers are slow":  {func(s *site) { s.neverHolds, s.railsTakes = true, 300*time.Millisecond }, 200},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, func(t *testing.T, w *world) {

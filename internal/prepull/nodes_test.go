@@ -19,13 +19,13 @@ func TestWhichNodesMayPull(t *testing.T) {
 		pods []runnerPod
 		want verb
 	}{
-		"our pause pod":                     {[]runnerPod{pause}, pull},
-		"another pool's":                    {[]runnerPod{{node: "n", pauseLabels: labels.Set{"pool": "theirs"}}}, wait},
-		"only a job":                        {[]runnerPod{{node: "n"}}, wait},
-		"ours, beside a running job":        {[]runnerPod{pause, {node: "n"}}, pull},
-		"ours, beside a starting job":       {[]runnerPod{{node: "n", startingSince: noon}, pause}, wait},
-		"ours, while a job starts far off":  {[]runnerPod{{node: "other", startingSince: noon}, pause}, pull},
-		"ours, beside one that never might": {[]runnerPod{{node: "n", startingSince: noon.Add(-timeLimit)}, pause}, pull},
+		"our pause pod":                    {[]runnerPod{pause}, pull},
+		"another pool's pause pod":         {[]runnerPod{{node: "n", pauseLabels: labels.Set{"pool": "theirs"}}}, wait},
+		"only a job":                       {[]runnerPod{{node: "n"}}, wait},
+		"ours, beside a running job":       {[]runnerPod{pause, {node: "n"}}, pull},
+		"ours, beside a starting job":      {[]runnerPod{{node: "n", startingSince: noon}, pause}, wait},
+		"ours, while a job starts far off": {[]runnerPod{{node: "other", startingSince: noon}, pause}, pull},
+		"ours, beside a job that is stuck": {[]runnerPod{{node: "n", startingSince: noon.Add(-timeLimit)}, pause}, pull},
 	} {
 		t.Run(name, func(t *testing.T) {
 			ns := nodes{}

@@ -168,7 +168,7 @@ func TestAGapBetweenPasses(t *testing.T) {
 		pulls    int
 	}{
 		"a node with the same pause pod still has its images": {"pause-n1", 0},
-		"one with another may be a new node":                  {"another", 3},
+		"a node with another pause pod may be new":            {"another", 3},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t)

@@ -134,16 +134,25 @@ func TestForecastFollowsDaylightSaving(t *testing.T) {
 	config := &common.KubernetesAutoscalerConfig{Policy: []policy{
 		{Periods: []string{"* 1-3 * * *"}, Timezone: "Europe/Berlin", IdleCount: 1, IdleTime: 10 * time.Minute},
 	}}
-	for day, want := range map[string]int{"2026-03-28": 130, "2026-06-01": 190, "2026-10-24": 250} {
-		start, err := time.Parse(time.DateTime, day+" 12:00:00")
-		require.NoError(t, err)
-		sizes, err := Forecast(config, 0, start, start.Add(24*time.Hour))
-		require.NoError(t, err)
-		minutes := 0
-		for _, size := range sizes {
-			minutes += size
-		}
-		assert.Equal(t, want, minutes, day)
+	for name, tt := range map[string]struct {
+		day     string
+		minutes int
+	}{
+		"the clocks go forward": {day: "2026-03-28", minutes: 130},
+		"an ordinary night":     {day: "2026-06-01", minutes: 190},
+		"the clocks go back":    {day: "2026-10-24", minutes: 250},
+	} {
+		t.Run(name, func(t *testing.T) {
+			start, err := time.Parse(time.DateTime, tt.day+" 12:00:00")
+			require.NoError(t, err)
+			sizes, err := Forecast(config, 0, start, start.Add(24*time.Hour))
+			require.NoError(t, err)
+			minutes := 0
+			for _, size := range sizes {
+				minutes += size
+			}
+			assert.Equal(t, tt.minutes, minutes)
+		})
 	}
 }
 

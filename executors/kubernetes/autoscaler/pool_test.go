@@ -31,15 +31,20 @@ func TestCallsAtRest(t *testing.T) {
 }
 
 func TestARunnerWithNoPoolLooksOnce(t *testing.T) {
-	for _, fault := range []error{nil, apierrors.NewForbidden(appsv1.Resource("deployments"), "", errors.New("cannot list"))} {
-		w := newWorld(t)
-		w.fault = fault
-		m := w.start(testRunner(), "a")
-		m.SetJobs(3)
-		w.run(time.Hour)
-		m.Close(t.Context(), false)
-		assert.Equal(t, 1, w.calls)
-		assert.Empty(t, m.logs.AllEntries())
+	for name, fault := range map[string]error{
+		"it may list Deployments":     nil,
+		"it may not list Deployments": apierrors.NewForbidden(appsv1.Resource("deployments"), "", errors.New("cannot list")),
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			w.fault = fault
+			m := w.start(testRunner(), "a")
+			m.SetJobs(3)
+			w.run(time.Hour)
+			m.Close(t.Context(), false)
+			assert.Equal(t, 1, w.calls)
+			assert.Empty(t, m.logs.AllEntries())
+		})
 	}
 }
 
@@ -102,6 +107,7 @@ func TestRemoval(t *testing.T) {
 	w, runner := newWorld(t), testRunner(policy{IdleCount: 2})
 	m := w.start(runner, "a")
 	w.run(time.Minute)
+	require.Equal(t, sizes{"a": 2}, w.sizes())
 	m.Close(t.Context(), true)
 	w.run(time.Minute)
 	assert.Empty(t, w.pools, "the runner was removed")
@@ -110,6 +116,7 @@ func TestRemoval(t *testing.T) {
 	w.run(time.Minute)
 	w.start(testRunner(), "c")
 	w.run(10 * time.Second)
+	require.Equal(t, sizes{"b": 2}, w.sizes())
 	m.Close(t.Context(), false)
 	w.run(3 * time.Second)
 	assert.Empty(t, w.pools, "the section was removed in a rollout")
@@ -231,16 +238,24 @@ func TestAReservationIsRevokedWhenItsRoomGoes(t *testing.T) {
 }
 
 func TestAReservationIsRevokedWhenAPreemptivePeriodBeginsWithNoRoom(t *testing.T) {
-	for room, revoked := range []bool{true, false} {
-		w, later := newWorld(t), during("30-59 * * * *", 1)
-		w.room, later.PreemptiveMode = room, true
-		m := w.start(testRunner(policy{IdleCount: 1}, later), "a")
-		held, _, err := m.Reserve(t.Context())
-		require.NoError(t, err)
-		w.run(30 * time.Minute)
-		require.NoError(t, held.Err())
-		w.run(5 * time.Second)
-		assert.Equal(t, revoked, held.Err() != nil)
+	for name, tt := range map[string]struct {
+		room    int
+		revoked bool
+	}{
+		"no pause pod runs": {room: 0, revoked: true},
+		"a pause pod runs":  {room: 1, revoked: false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w, later := newWorld(t), during("30-59 * * * *", 1)
+			w.room, later.PreemptiveMode = tt.room, true
+			m := w.start(testRunner(policy{IdleCount: 1}, later), "a")
+			held, _, err := m.Reserve(t.Context())
+			require.NoError(t, err)
+			w.run(30 * time.Minute)
+			require.NoError(t, held.Err())
+			w.run(5 * time.Second)
+			assert.Equal(t, tt.revoked, held.Err() != nil)
+		})
 	}
 }
 

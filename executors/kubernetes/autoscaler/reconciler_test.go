@@ -91,22 +91,24 @@ func (w *world) register(id int64, workload types.UID, pod, name string) *manage
 }
 
 func TestHandOverToANewRegistration(t *testing.T) {
-	for _, name := range []string{"ci", ""} {
-		w := newWorld(t)
-		old := w.register(1, "chart", "runner-5d4f-a", name)
-		w.run(time.Minute)
-		w.reset()
-		rolled := w.register(2, "chart", "runner-77aa-b", name)
-		w.run(time.Minute)
-		old.Close(t.Context(), false)
-		w.run(10 * time.Second)
-		require.Equal(t, sizes{"2": 8}, w.sizes())
+	for how, name := range map[string]string{"the runner has a fixed name": "ci", "the runner is named after its pod": ""} {
+		t.Run(how, func(t *testing.T) {
+			w := newWorld(t)
+			old := w.register(1, "chart", "runner-5d4f-a", name)
+			w.run(time.Minute)
+			w.reset()
+			rolled := w.register(2, "chart", "runner-77aa-b", name)
+			w.run(time.Minute)
+			old.Close(t.Context(), false)
+			w.run(10 * time.Second)
+			require.Equal(t, sizes{"2": 8}, w.sizes())
 
-		w.kill(rolled)
-		w.register(3, "chart", "runner-77aa-c", name)
-		w.run(time.Minute)
-		assert.Equal(t, sizes{"3": 8}, w.sizes())
-		assert.Equal(t, [2]int{8, 8}, [2]int{w.least, w.most})
+			w.kill(rolled)
+			w.register(3, "chart", "runner-77aa-c", name)
+			w.run(time.Minute)
+			assert.Equal(t, sizes{"3": 8}, w.sizes())
+			assert.Equal(t, [2]int{8, 8}, [2]int{w.least, w.most})
+		})
 	}
 }
 
@@ -154,6 +156,7 @@ func TestLiveManagersKeepAPoolEach(t *testing.T) {
 	w.run(time.Minute)
 	assert.Equal(t, sizes{"a": 2, "c": 2}, w.sizes())
 	assert.Equal(t, [2]int{4, 4}, [2]int{w.least, w.most}, "the successor gets the pool, not the peer")
+	assert.Positive(t, c.timesLogged("Took over"))
 
 	w.kill(c)
 	w.run(90 * time.Second)
@@ -278,9 +281,16 @@ func TestPoolsThatOthersLeft(t *testing.T) {
 }
 
 func TestOtherRevision(t *testing.T) {
-	assert.True(t, otherRevision("gitlab-runner-5d4f-abcde", "gitlab-runner-77aa-fghij"))
-	assert.False(t, otherRevision("gitlab-runner-5d4f-abcde", "gitlab-runner-5d4f-fghij"))
-	assert.False(t, otherRevision("blue-5d4f-abcde", "green-77aa-fghij"))
-	assert.False(t, otherRevision("runner-0", "runner-1"))
-	assert.False(t, otherRevision("", ""))
+	for name, tt := range map[string]struct {
+		a, b string
+		want bool
+	}{
+		"another template hash":  {a: "gitlab-runner-5d4f-abcde", b: "gitlab-runner-77aa-fghij", want: true},
+		"the same template hash": {a: "gitlab-runner-5d4f-abcde", b: "gitlab-runner-5d4f-fghij"},
+		"another Deployment":     {a: "blue-5d4f-abcde", b: "green-77aa-fghij"},
+		"a StatefulSet's pods":   {a: "runner-0", b: "runner-1"},
+		"managers outside pods":  {},
+	} {
+		t.Run(name, func(t *testing.T) { assert.Equal(t, tt.want, otherRevision(tt.a, tt.b)) })
+	}
 }

@@ -40,7 +40,7 @@ func TestRanking(t *testing.T) {
 		"the most used comes first":          {jobs: []string{"a b", "a", "c a b"}, want: []string{"a", "b", "c"}},
 		"a job counts once for an image":     {jobs: []string{"b", "b", "a a a"}, want: []string{"b", "a"}},
 		"among equals the latest wins":       {jobs: []string{"a", "b"}, want: []string{"b", "a"}},
-		"unless the other has been chosen":   {jobs: []string{"a", "b"}, chosen: []string{"a", "unused"}, want: []string{"a", "b"}},
+		"among equals a chosen one wins":     {jobs: []string{"a", "b"}, chosen: []string{"a", "unused"}, want: []string{"a", "b"}},
 		"a day later all is forgotten":       {jobs: []string{"a"}, later: recentWindow},
 		"what is no image's name is ignored": {jobs: []string{"UPPER a $b " + strings.Repeat("c", 600)}, want: []string{"a"}},
 		"one job adds at most eight":         {jobs: []string{"a b c d e f g h i"}, want: strings.Fields("a b c d e f g h")},
