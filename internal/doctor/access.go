@@ -32,7 +32,7 @@ func checkPermissions(ctx context.Context, can asker, runner *common.RunnerConfi
 			return nil, err
 		}
 		// Two scopes are often the same namespace.
-		if check := p.verdict(missing, namespace, &runner.Kubernetes); !slices.Contains(checks, check) {
+		if check := p.check(missing, namespace, &runner.Kubernetes); !slices.Contains(checks, check) {
 			checks = append(checks, check)
 		}
 	}
@@ -65,7 +65,7 @@ func (p permission) missing(ctx context.Context, can asker, namespace string) ([
 	return missing, nil
 }
 
-func (p permission) verdict(missing []string, namespace string, k *common.KubernetesConfig) Check {
+func (p permission) check(missing []string, namespace string, k *common.KubernetesConfig) Check {
 	where, role := "in namespace "+namespace, "Role"
 	if namespace == "" {
 		where, role = "in the whole cluster", "ClusterRole"
@@ -76,12 +76,12 @@ func (p permission) verdict(missing []string, namespace string, k *common.Kubern
 	resource, group, _ := strings.Cut(p.resource, ".")
 	verbs := strings.Join(missing, ", ")
 	message := fmt.Sprintf("may not %s %s %s, so %s", verbs, p.resource, where, p.without)
-	mend := fmt.Sprintf("add {apiGroups: [%q], resources: [%s], verbs: [%s]} to the runner's %s", group, resource, verbs, role)
+	fix := fmt.Sprintf("add {apiGroups: [%q], resources: [%s], verbs: [%s]} to the runner's %s", group, resource, verbs, role)
 	switch {
 	case p.optional:
-		return warning("permission", message, mend)
+		return warning("permission", message, fix)
 	case p.scope == jobsNamespace && k.BearerTokenOverwriteAllowed:
-		return warning("permission", message+", unless the job brings its own KUBERNETES_BEARER_TOKEN", mend)
+		return warning("permission", message+", unless the job brings its own KUBERNETES_BEARER_TOKEN", fix)
 	}
-	return fault("permission", message, mend)
+	return fault("permission", message, fix)
 }

@@ -93,17 +93,17 @@ func checkToken(ctx context.Context, runner *common.RunnerConfig, opts Options) 
 }
 
 func checkCluster(ctx context.Context, runner *common.RunnerConfig, opts Options) []Check {
-	const name, mend = "cluster", "run doctor where the runner runs, or check KUBECONFIG and the keys host, context and bearer_token"
+	const name, fix = "cluster", "run doctor where the runner runs, or check KUBECONFIG and the keys host, context and bearer_token"
 	client, err := cluster.Connect(&runner.Kubernetes)
 	if err != nil {
-		return []Check{fault(name, err.Error(), mend)}
+		return []Check{fault(name, err.Error(), fix)}
 	}
 	ctx, cancel := context.WithTimeout(ctx, clusterTimeout)
 	defer cancel()
 
 	permissions, err := checkPermissions(ctx, client.Can, runner, opts.OwnNamespace)
 	if err != nil {
-		return []Check{fault(name, err.Error(), mend)}
+		return []Check{fault(name, err.Error(), fix)}
 	}
 	checks := append([]Check{passed(name, "%s answers", client.Config.Host)}, permissions...)
 	systemID := cmp.Or(opts.SystemID, standInID)
@@ -115,15 +115,15 @@ func passed(name, format string, args ...any) Check {
 	return Check{Name: name, Status: OK, Message: fmt.Sprintf(format, args...)}
 }
 
-func warning(name, message, mend string) Check {
-	return Check{Name: name, Status: Warning, Message: message, Mend: mend}
+func warning(name, message, fix string) Check {
+	return Check{Name: name, Status: Warning, Message: message, Fix: fix}
 }
 
 // cannotTell is the warning of a check that has found neither that something works nor that it does not.
-func cannotTell(name, question, mend string) Check {
-	return warning(name, "cannot tell "+question, mend)
+func cannotTell(name, question, fix string) Check {
+	return warning(name, "cannot tell "+question, fix)
 }
 
-func fault(name, message, mend string) Check {
-	return Check{Name: name, Status: Fault, Message: message, Mend: mend}
+func fault(name, message, fix string) Check {
+	return Check{Name: name, Status: Fault, Message: message, Fix: fix}
 }

@@ -27,10 +27,15 @@ func TestTheTokenIsVerifiedUnderASteadyID(t *testing.T) {
 	defer gitlab.Close()
 
 	runner := &common.RunnerConfig{URL: gitlab.URL, Token: "glrt-a"}
-	for saved, want := range map[string]string{"": standInID, "s_0123456789ab": "s_0123456789ab"} {
-		check := checkToken(t.Context(), runner, Options{SystemID: saved, Network: network.Options{Log: logrus.New()}})
-		require.Equal(t, OK, check.Status, check.Message)
-		assert.Equal(t, want, <-sent)
-		assert.Equal(t, saved == "", strings.Contains(check.Message, standInID))
+	for name, tc := range map[string]struct{ saved, want string }{
+		"no ID is saved": {want: standInID},
+		"an ID is saved": {saved: "s_0123456789ab", want: "s_0123456789ab"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			check := checkToken(t.Context(), runner, Options{SystemID: tc.saved, Network: network.Options{Log: logrus.New()}})
+			require.Equal(t, OK, check.Status, check.Message)
+			assert.Equal(t, tc.want, <-sent)
+			assert.Equal(t, tc.saved == "", strings.Contains(check.Message, standInID))
+		})
 	}
 }

@@ -28,7 +28,7 @@ func checkFleets(ctx context.Context, client *cluster.Client, runner *common.Run
 	var checks []Check
 	for i := range pools {
 		if pool := &pools[i]; !autoscaler.IsPoolOf(runner, pool) {
-			checks = append(checks, judgeFleet(k.Autoscaler, a, pool.Namespace+"/"+pool.Name, pausePodOf(ctx, client, pool))...)
+			checks = append(checks, compareWithPool(k.Autoscaler, a, pool.Namespace+"/"+pool.Name, pausePodOf(ctx, client, pool))...)
 		}
 	}
 	switch {
@@ -67,21 +67,21 @@ func pausePodOf(ctx context.Context, client *cluster.Client, pool *appsv1.Deploy
 	return &pods.Items[0].Spec
 }
 
-// judgeFleet compares this runner's pods with a pause pod of another runner, whose jobs go where that goes.
+// compareWithPool compares this runner's pods with a pause pod of another runner, whose jobs go where that goes.
 // As for lint, pools of different priority classes show that someone has chosen whose pause pods go first.
-func judgeFleet(own *common.KubernetesAutoscalerConfig, a *autoscaler.Admission, pool string, theirs *corev1.PodSpec) []Check {
-	const mend = `give each runner its own node_selector, or see docs/guides/size-the-pool.md#fleets-that-share-nodes`
+func compareWithPool(own *common.KubernetesAutoscalerConfig, a *autoscaler.Admission, pool string, theirs *corev1.PodSpec) []Check {
+	const fix = `give each runner its own node_selector, or see docs/guides/size-the-pool.md#fleets-that-share-nodes`
 	if own.Enabled() && own.GetPausePodPriorityClassName() != theirs.PriorityClassName {
 		return nil
 	}
 	var checks []Check
 	if !placement.KeptApart(theirs, &a.Job.Spec) {
 		checks = append(checks, warning(fleetsCheck,
-			fmt.Sprintf("this runner's jobs can run on the nodes of the pool %s, and preempt its pause pods", pool), mend))
+			fmt.Sprintf("this runner's jobs can run on the nodes of the pool %s, and preempt its pause pods", pool), fix))
 	}
 	if a.Pause != nil && !placement.KeptApart(&a.Pause.Spec, theirs) {
 		checks = append(checks, warning(fleetsCheck,
-			fmt.Sprintf("the jobs of the runner with the pool %s can run on this pool's nodes, and preempt its pause pods", pool), mend))
+			fmt.Sprintf("the jobs of the runner with the pool %s can run on this pool's nodes, and preempt its pause pods", pool), fix))
 	}
 	return checks
 }

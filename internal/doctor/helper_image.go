@@ -28,25 +28,25 @@ func checkHelperImage(ctx context.Context, pod *corev1.Pod, secrets []pullSecret
 			"check helper_image and its pull Secret, or run doctor where the registry can be reached")}
 	}
 	image := fmt.Sprintf("%s is for %s, by its %s", helper.Image, strings.Join(built, " and "), source)
-	return []Check{judgeArchitectures(image, built, pod, view)}
+	return []Check{checkArchitectures(image, built, pod, view)}
 }
 
-// judgeArchitectures goes by the pod's constraints where they name architectures, and else by the nodes. image
+// checkArchitectures goes by the pod's constraints where they name architectures, and else by the nodes. image
 // is a sentence that says what the helper is built for.
-func judgeArchitectures(image string, built []string, pod *corev1.Pod, view nodeView) Check {
-	const mend = "name the nodes' architecture as kubernetes.io/arch in node_selector, and leave helper_image unset or name an image that is built for it"
+func checkArchitectures(image string, built []string, pod *corev1.Pod, view nodeView) Check {
+	const fix = "name the nodes' architecture as kubernetes.io/arch in node_selector, and leave helper_image unset or name an image that is built for it"
 	lacks := func(arch string) bool { return !slices.Contains(built, arch) }
 
 	if allowed := placement.Architectures(&pod.Spec); len(allowed) > 0 {
 		if i := slices.IndexFunc(allowed, lacks); i >= 0 {
-			return fault(helperCheck, image+", but after admission a job's pod may run on "+allowed[i], mend)
+			return fault(helperCheck, image+", but after admission a job's pod may run on "+allowed[i], fix)
 		}
 		return passed(helperCheck, "%s, and jobs run only on %s", image, strings.Join(allowed, " and "))
 	}
 	nodes := view.openTo(pod).nodes
 	for i := range nodes {
 		if arch := nodes[i].Labels[corev1.LabelArchStable]; arch != "" && lacks(arch) {
-			return fault(helperCheck, fmt.Sprintf("%s, but a job's pod may run on node %s, which is %s", image, nodes[i].Name, arch), mend)
+			return fault(helperCheck, fmt.Sprintf("%s, but a job's pod may run on node %s, which is %s", image, nodes[i].Name, arch), fix)
 		}
 	}
 	switch {
@@ -56,5 +56,5 @@ func judgeArchitectures(image string, built []string, pod *corev1.Pod, view node
 		return passed(helperCheck, "%s", image)
 	}
 	return cannotTell(helperCheck, "whether the helper suits the nodes: "+image+
-		", a job's pod names no architecture, and doctor does not see all the nodes that it may get", mend)
+		", a job's pod names no architecture, and doctor does not see all the nodes that it may get", fix)
 }

@@ -25,9 +25,9 @@ type nodeView struct {
 	complete bool
 }
 
-// seeNodes lists the nodes, which the runner itself never needs to. If it may not, it reads those that have a
+// readNodes lists the nodes, which the runner itself never needs to. If it may not, it reads those that have a
 // pod of the namespace.
-func seeNodes(ctx context.Context, client *cluster.Client, namespace string) nodeView {
+func readNodes(ctx context.Context, client *cluster.Client, namespace string) nodeView {
 	all, err := client.Core.Nodes().List(ctx, metav1.ListOptions{Limit: maxListed})
 	if err == nil {
 		return nodeView{nodes: all.Items, complete: all.Continue == ""}

@@ -19,7 +19,8 @@ import (
 
 // objectKind is something other than a pod that the runner creates.
 type objectKind struct {
-	check, what string
+	// checkName heads the line in the report, and what names the object in it.
+	checkName, what string
 	// refused is the status of a refusal, and without says what the refusal costs.
 	refused Status
 	without string
@@ -40,7 +41,7 @@ var (
 // checkObjects sends one object of each kind through admission, all in the runner's namespace.
 func checkObjects(ctx context.Context, client *cluster.Client, runner *common.RunnerConfig, systemID string) []Check {
 	namespace := runner.Kubernetes.GetNamespace()
-	job, plan, err := planDemandingJob(runner)
+	job, plan, err := planSampleJob(runner)
 	if err != nil {
 		return []Check{cannotTell("objects", "whether a job's Secrets and Services are admitted: "+err.Error(), "")}
 	}
@@ -53,28 +54,28 @@ func checkObjects(ctx context.Context, client *cluster.Client, runner *common.Ru
 	var checks []Check
 	if plan.OwnNamespace {
 		own := kube.NewNamespace(podspec.JobNamespace(job.ID), plan.NamespaceLabels)
-		checks = append(checks, namespaceKind.verdict(dryRun(ctx, client.Core.Namespaces().Create, own)),
-			cannotTell(namespaceKind.check, "what the policies and quotas of a job's own namespace admit, since a dry run "+
+		checks = append(checks, namespaceKind.check(dryRun(ctx, client.Core.Namespaces().Create, own)),
+			cannotTell(namespaceKind.checkName, "what the policies and quotas of a job's own namespace admit, since a dry run "+
 				"makes none; a job's objects are tried in namespace "+namespace, "run a job"))
 	}
 	secrets := client.Core.Secrets(namespace)
 	checks = append(checks,
-		recordKind.verdict(dryRun(ctx, secrets.Create, record)),
-		indexKind.verdict(dryRun(ctx, secrets.Create, index)),
-		credentialsKind.verdict(dryRun(ctx, secrets.Create, plan.Secret)),
-		serviceKind.verdict(dryRun(ctx, client.Core.Services(namespace).Create, plan.Services[0])),
+		recordKind.check(dryRun(ctx, secrets.Create, record)),
+		indexKind.check(dryRun(ctx, secrets.Create, index)),
+		credentialsKind.check(dryRun(ctx, secrets.Create, plan.Secret)),
+		serviceKind.check(dryRun(ctx, client.Core.Services(namespace).Create, plan.Services[0])),
 	)
 	if plan.Budget != nil {
-		checks = append(checks, budgetKind.verdict(dryRun(ctx, client.Policy.PodDisruptionBudgets(namespace).Create, plan.Budget)))
+		checks = append(checks, budgetKind.check(dryRun(ctx, client.Policy.PodDisruptionBudgets(namespace).Create, plan.Budget)))
 	}
 	if pool != nil {
-		checks = append(checks, deploymentKind.verdict(dryRun(ctx, client.Apps.Deployments(namespace).Create, pool)))
+		checks = append(checks, deploymentKind.check(dryRun(ctx, client.Apps.Deployments(namespace).Create, pool)))
 	}
 	return checks
 }
 
-// planDemandingJob plans a made-up job that needs a Secret and a Service, whatever the config.
-func planDemandingJob(runner *common.RunnerConfig) (*spec.Job, *podspec.Plan, error) {
+// planSampleJob plans a made-up job that needs a Secret and a Service, whatever the config.
+func planSampleJob(runner *common.RunnerConfig) (*spec.Job, *podspec.Plan, error) {
 	job, err := spec.TypicalJob(runner)
 	if err != nil {
 		return nil, nil, err
@@ -97,24 +98,25 @@ func dryRun[T any](ctx context.Context, create func(context.Context, T, metav1.C
 	return err
 }
 
-func (k objectKind) verdict(err error) Check {
+// check reports on the result of a dry run.
+func (k objectKind) check(err error) Check {
 	if err == nil {
-		return passed(k.check, "%s is admitted", k.what)
+		return passed(k.checkName, "%s is admitted", k.what)
 	}
-	check := fault(k.check, k.what+" is refused, so "+k.without+": "+err.Error(),
+	check := fault(k.checkName, k.what+" is refused, so "+k.without+": "+err.Error(),
 		"if a policy asks for a label, add it to "+k.labelsKey+"; else exempt the runner from the rule")
 	switch kind := kube.KindOf(err); {
 	case kube.IsDenied(err):
 		// The line of the permission says how much that matters.
-		return cannotTell(k.check, "whether "+k.what+" is admitted: the runner may not create it", "")
+		return cannotTell(k.checkName, "whether "+k.what+" is admitted: the runner may not create it", "")
 	case kind == kube.Unavailable:
-		return cannotTell(k.check, "whether "+k.what+" is admitted: "+err.Error(), "try again when the API server and its webhooks answer")
+		return cannotTell(k.checkName, "whether "+k.what+" is admitted: "+err.Error(), "try again when the API server and its webhooks answer")
 	case kind == kube.QuotaFull && kube.FitsEmptyQuota(err.Error()):
-		return warning(k.check, k.what+" finds no room in the quota: "+err.Error(), "raise the quota, unless it is only full for now")
+		return warning(k.checkName, k.what+" finds no room in the quota: "+err.Error(), "raise the quota, unless it is only full for now")
 	case kind == kube.QuotaFull:
-		check.Mend = "raise the quota"
+		check.Fix = "raise the quota"
 	case kind == kube.BadSetup:
-		check.Mend = "create the namespace, or correct namespace"
+		check.Fix = "create the namespace, or correct namespace"
 	}
 	check.Status = k.refused
 	return check

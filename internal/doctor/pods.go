@@ -21,8 +21,8 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/internal/kube"
 )
 
-// refusals maps words of the API server's refusal to what mends it. The first match counts.
-var refusals = []struct{ words, mend string }{
+// refusals maps words of the API server's refusal to the fix for it. The first match counts.
+var refusals = []struct{ words, fix string }{
 	{"cannot create resource", "grant the permission to create pods"},
 	{"violates PodSecurity", "meet the namespace's Pod Security level in the *_security_context tables, or relax the level"},
 	{"failed quota", "set the requests and limits that the quota demands, also for the helper and services"},
@@ -35,15 +35,15 @@ var refusals = []struct{ words, mend string }{
 
 // checkPods sends a job's pod and a pause pod through admission, and looks at what comes out.
 func checkPods(ctx context.Context, client *cluster.Client, runner *common.RunnerConfig, systemID string) []Check {
-	const mend = "correct the config; `gitlab-runner render` shows the pod"
+	const fix = "correct the config; `gitlab-runner render` shows the pod"
 	plan, err := podspec.TypicalPlan(runner)
 	if err != nil {
-		return []Check{fault("job pod", err.Error(), mend)}
+		return []Check{fault("job pod", err.Error(), fix)}
 	}
 	pool, poolErr := autoscaler.Deployment(runner, systemID, time.Time{})
 	admission, err := autoscaler.DryRun(ctx, client, runner, systemID)
 	if err := cmp.Or(poolErr, err); err != nil {
-		return []Check{fault("pause pod", err.Error(), mend)}
+		return []Check{fault("pause pod", err.Error(), fix)}
 	}
 
 	var checks []Check
@@ -52,18 +52,18 @@ func checkPods(ctx context.Context, client *cluster.Client, runner *common.Runne
 		checks = append(checks, checkClass(ctx, client, class, "jobs", admission.JobErr, nil))
 	}
 	for _, text := range plan.Warnings {
-		checks = append(checks, warning("job pod", text, mend))
+		checks = append(checks, warning("job pod", text, fix))
 	}
 	// A refused pod is looked at as it was sent.
 	jobPod := cmp.Or(admission.Job, plan.Pod)
 	secrets := readPullSecrets(ctx, client, namespace, jobPod, plan.Secret)
 	checks = append(checks, admitted("job pod", admission.Job, admission.JobErr, namespace))
-	checks = append(checks, judgeJobPullSecrets(secrets, namespace, plan.OwnNamespace)...)
+	checks = append(checks, checkJobPullSecrets(secrets, namespace, plan.OwnNamespace)...)
 	if pool != nil {
 		checks = append(checks, checkPausePod(ctx, client, pool, admission)...)
 	}
-	view := seeNodes(ctx, client, namespace)
-	return slices.Concat(checks, judgePlacement(admission, view), checkFleets(ctx, client, runner, admission),
+	view := readNodes(ctx, client, namespace)
+	return slices.Concat(checks, checkPlacement(admission, view), checkFleets(ctx, client, runner, admission),
 		checkHelperImage(ctx, jobPod, secrets, view))
 }
 
@@ -74,7 +74,7 @@ func checkPausePod(ctx context.Context, client *cluster.Client, pool *appsv1.Dep
 		admitted("pause pod", a.Pause, a.PauseErr, pool.Namespace),
 	}
 	for _, secret := range readPullSecrets(ctx, client, pool.Namespace, cmp.Or(a.Pause, sent), nil) {
-		checks = append(checks, secret.verdict(pool.Namespace, "pause pods", "pause_pod_image_pull_secrets"))
+		checks = append(checks, secret.check(pool.Namespace, "pause pods", "pause_pod_image_pull_secrets"))
 	}
 	return checks
 }
@@ -118,7 +118,7 @@ func admitted(name string, pod *corev1.Pod, err error, namespace string) Check {
 	for !strings.Contains(err.Error(), refusals[i].words) {
 		i++
 	}
-	return fault(name, "is refused: "+err.Error(), refusals[i].mend)
+	return fault(name, "is refused: "+err.Error(), refusals[i].fix)
 }
 
 func describe(requests corev1.ResourceList) string {

@@ -46,8 +46,8 @@ func (p pullSecret) logins() map[string]registryauth.Login {
 	return nil
 }
 
-// verdict judges a Secret that users name through the setting key, or through their service account.
-func (p pullSecret) verdict(namespace, users, key string) Check {
+// check reports on a Secret that users name through the setting key, or through their service account.
+func (p pullSecret) check(namespace, users, key string) Check {
 	what := fmt.Sprintf("%s, for %s,", p.name, users)
 	create := fmt.Sprintf("`kubectl create secret docker-registry %s --namespace %s ...`", p.name, namespace)
 	switch {
@@ -59,21 +59,22 @@ func (p pullSecret) verdict(namespace, users, key string) Check {
 			fmt.Sprintf("make sure of it with `kubectl get secret %s --namespace %s`", p.name, namespace))
 	case len(p.logins()) == 0:
 		return fault(pullSecretCheck, fmt.Sprintf("%s holds no login that a kubelet reads; its type is %s", what, p.secret.Type),
-			"make it anew with "+create)
+			"create it again with "+create)
 	}
 	return passed(pullSecretCheck, "%s exists and holds a login", what)
 }
 
-// judgeJobPullSecrets gives a line to each pull Secret of a job's pod.
-func judgeJobPullSecrets(secrets []pullSecret, namespace string, ownNamespace bool) []Check {
+// checkJobPullSecrets gives a line to each pull Secret of a job's pod.
+func checkJobPullSecrets(secrets []pullSecret, namespace string, ownNamespace bool) []Check {
 	var checks []Check
 	for _, p := range secrets {
-		check := p.verdict(namespace, "jobs", "image_pull_secrets")
 		if ownNamespace {
-			check = cannotTell(pullSecretCheck, "whether "+p.name+", for jobs, will exist: under namespace_per_job each job's namespace starts empty",
-				"have a controller copy it into each new namespace")
+			checks = append(checks, cannotTell(pullSecretCheck,
+				"whether "+p.name+", for jobs, will exist: under namespace_per_job each job's namespace starts empty",
+				"have a controller copy it into each new namespace"))
+			continue
 		}
-		checks = append(checks, check)
+		checks = append(checks, p.check(namespace, "jobs", "image_pull_secrets"))
 	}
 	return checks
 }

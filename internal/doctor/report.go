@@ -25,7 +25,8 @@ type Check struct {
 	Name    string `json:"check"`
 	Status  Status `json:"status"`
 	Message string `json:"message"`
-	Mend    string `json:"mend,omitempty"`
+	// Fix says what to do about a warning or a fault. Scripts rely on its JSON key.
+	Fix string `json:"mend,omitempty"`
 }
 
 // Report lists checks, those of one runner together.
@@ -57,8 +58,8 @@ func (r Report) WriteText(w io.Writer) error {
 			fmt.Fprintf(&text, "Runner %s\n", runner)
 		}
 		line := c.Message
-		if c.Mend != "" {
-			line = strings.TrimSuffix(line, ".") + ". Fix: " + c.Mend
+		if c.Fix != "" {
+			line = strings.TrimSuffix(line, ".") + ". Fix: " + c.Fix
 		}
 		// A webhook's refusal may have several lines.
 		fmt.Fprintf(&text, "  %-7s  %-14s  %s\n", c.Status, c.Name, strings.Join(strings.Fields(line), " "))

@@ -11,7 +11,7 @@ import (
 func TestReport(t *testing.T) {
 	report := Report{
 		{Runner: "a", Name: "token", Status: OK, Message: "fine"},
-		{Runner: "a", Name: "job pod", Status: Warning, Message: "two\n  lines.", Mend: "do this"},
+		{Runner: "a", Name: "job pod", Status: Warning, Message: "two\n  lines.", Fix: "do this"},
 		{Runner: "b", Name: "cluster", Status: Fault, Message: "down"},
 	}
 	assert.True(t, report[:2].Healthy())

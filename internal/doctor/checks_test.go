@@ -28,7 +28,7 @@ func selecting(label, value string) *corev1.Pod {
 	return &corev1.Pod{Spec: corev1.PodSpec{NodeSelector: map[string]string{label: value}}}
 }
 
-func TestJudgeArchitectures(t *testing.T) {
+func TestCheckArchitectures(t *testing.T) {
 	amd64, anywhere := []string{"amd64"}, &corev1.Pod{}
 	for name, tc := range map[string]struct {
 		built []string
@@ -46,7 +46,7 @@ func TestJudgeArchitectures(t *testing.T) {
 		"an image for both needs no node": {[]string{"amd64", "arm64"}, anywhere, nodeView{}, OK},
 	} {
 		t.Run(name, func(t *testing.T) {
-			check := judgeArchitectures("the image", tc.built, tc.pod, tc.view)
+			check := checkArchitectures("the image", tc.built, tc.pod, tc.view)
 			assert.Equal(t, tc.want, check.Status, check.Message)
 		})
 	}
@@ -63,14 +63,14 @@ func TestANarrowerPausePodIsAWarningIfANodeTakesBoth(t *testing.T) {
 		"none is seen": {nodeView{}, Fault},
 	} {
 		t.Run(name, func(t *testing.T) {
-			checks := judgePauseConstraints(a, tc.view)
+			checks := checkPauseConstraints(a, tc.view)
 			require.Len(t, checks, 1)
 			assert.Equal(t, tc.want, checks[0].Status)
 		})
 	}
 }
 
-func TestTheVerdictOnAnObject(t *testing.T) {
+func TestCheckOfAnObjectsDryRun(t *testing.T) {
 	forbidden := func(why string) error {
 		return apierrors.NewForbidden(corev1.Resource("secrets"), "a", errors.New(why))
 	}
@@ -87,14 +87,14 @@ func TestTheVerdictOnAnObject(t *testing.T) {
 		"a quota of zero": {forbidden("exceeded quota: q, requested: secrets=1, used: secrets=0, limited: secrets=0"), Fault, "is refused"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			check := recordKind.verdict(tc.err)
+			check := recordKind.check(tc.err)
 			assert.Equal(t, tc.want, check.Status)
 			assert.Contains(t, check.Message, tc.says)
 		})
 	}
 }
 
-func TestTheDemandingJobHasASecretAndAServiceUnderAnyConfig(t *testing.T) {
+func TestTheSampleJobHasASecretAndAServiceUnderAnyConfig(t *testing.T) {
 	for name, k := range map[string]common.KubernetesConfig{
 		"the defaults":                     {},
 		"the service account's logins":     {UseServiceAccountImagePullSecrets: true},
@@ -102,7 +102,7 @@ func TestTheDemandingJobHasASecretAndAServiceUnderAnyConfig(t *testing.T) {
 		"each job has a namespace instead": {NamespacePerJob: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			_, plan, err := planDemandingJob(&common.RunnerConfig{Kubernetes: k})
+			_, plan, err := planSampleJob(&common.RunnerConfig{Kubernetes: k})
 			require.NoError(t, err)
 			require.NotNil(t, plan.Secret)
 			require.Len(t, plan.Services, 1)
