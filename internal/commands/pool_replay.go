@@ -58,7 +58,7 @@ func (a *app) replayPool(cmd *cobra.Command, flags *replayFlags, path, name stri
 			return err
 		}
 		report.Recommendation = &found
-		if found.Verdict == replay.Unreachable || found.Verdict == replay.TooLittleHistory {
+		if found.Outcome == replay.Unreachable || found.Outcome == replay.TooLittleHistory {
 			status = exitError(1)
 		}
 	}

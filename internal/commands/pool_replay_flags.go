@@ -36,7 +36,7 @@ func newReplayFlags() *replayFlags {
 	f.set.StringVar(&f.source, "replay", "", "Play the past jobs in this `source`: a JSON log, a CSV file, - for standard input, or GitLab's address.")
 	f.set.BoolVar(&f.json, "json", false, "Print the replay as JSON.")
 	f.set.Float64Var(&f.warm, "warm", 0, "Print the cheapest policy that starts this `percent` of the replayed jobs warm.")
-	f.set.DurationVar(&f.model.NodeBoot, "node-boot", 90*time.Second, "The `time` from a pod finding no room until a new node is ready.")
+	f.set.DurationVar(&f.model.NodeBoot, "node-boot", 90*time.Second, "The `time` from a pod becoming unschedulable until a new node is ready.")
 	f.set.DurationVar(&f.model.NodeLinger, "node-linger", 5*time.Minute, "The `time` that a node stays once no pod needs it.")
 	f.set.IntVar(&f.model.JobsPerNode, "jobs-per-node", 1, "The `number` of jobs that fit on a node.")
 	f.set.IntVar(&f.model.MinNodes, "min-nodes", 0, "The `number` of nodes that are never removed.")

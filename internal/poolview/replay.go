@@ -44,7 +44,7 @@ func (r Report) Text() string {
 	}
 	out.WriteString("\n" + r.table() + "\n" + plot(r.Results))
 	if r.Recommendation != nil {
-		out.WriteString("\n" + r.verdict() + "\n")
+		out.WriteString("\n" + r.describeOutcome() + "\n")
 		toml := recommendedTOML(r.Recommendation)
 		if toml != "" {
 			out.WriteString("Use this in place of the runner's policies:\n\n" + toml)
@@ -78,8 +78,8 @@ func (r Report) table() string {
 	return text
 }
 
-// verdict says in sentences how the search ended.
-func (r Report) verdict() string {
+// describeOutcome says in sentences how the search ended.
+func (r Report) describeOutcome() string {
 	found := r.Recommendation
 	split := found.Split.In(r.Options.Zone).Format(timeLayout)
 	part := func(title string, score replay.Score) string {
@@ -88,7 +88,7 @@ func (r Report) verdict() string {
 	}
 	scores := found.Candidate.Name + "\n" + part("Chosen on the jobs before", found.Earlier) + part("Scored on the jobs after ", found.Later)
 	cheapest := fmt.Sprintf("The cheapest policy tried that starts %g%% of jobs warm: %s", found.Percent, scores)
-	switch found.Verdict {
+	switch found.Outcome {
 	case replay.TooLittleHistory:
 		return fmt.Sprintf("There is too little history to choose a policy. Each half of it needs %d jobs; the earlier has %d, and the later %d.",
 			replay.MinJobsPerPart, found.Earlier.Jobs, found.Later.Jobs)
@@ -102,7 +102,7 @@ func (r Report) verdict() string {
 }
 
 func recommendedTOML(found *replay.Recommendation) string {
-	if found.Verdict != replay.Reached && found.Verdict != replay.FallsShort {
+	if found.Outcome != replay.Reached && found.Outcome != replay.FallsShort {
 		return ""
 	}
 	return policiesTOML(found.Candidate.Policies)

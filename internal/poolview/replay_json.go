@@ -45,7 +45,7 @@ type (
 	}
 	recommendationJSON struct {
 		TargetPercent float64        `json:"target_percent"`
-		Verdict       replay.Verdict `json:"verdict"`
+		Outcome       replay.Outcome `json:"outcome"`
 		Message       string         `json:"message"`
 		Split         time.Time      `json:"split"`
 		Name          string         `json:"name,omitempty"`
@@ -68,10 +68,10 @@ func (r Report) JSON() (string, error) {
 	}
 	if found := r.Recommendation; found != nil {
 		out.Recommendation = &recommendationJSON{
-			TargetPercent: found.Percent, Verdict: found.Verdict, Message: r.verdict(), Split: found.Split,
+			TargetPercent: found.Percent, Outcome: found.Outcome, Message: r.describeOutcome(), Split: found.Split,
 			Name: found.Candidate.Name, TOML: recommendedTOML(found),
 		}
-		if found.Verdict != replay.TooLittleHistory {
+		if found.Outcome != replay.TooLittleHistory {
 			out.Recommendation.Earlier, out.Recommendation.Later = new(r.scoreJSON(found.Earlier)), new(r.scoreJSON(found.Later))
 		}
 	}

@@ -10,7 +10,7 @@ const never = time.Duration(math.MaxInt64)
 
 // Model describes the cluster and its node autoscaler.
 type Model struct {
-	// NodeBoot is the time from a pod finding no room until a new node is ready. It must be positive.
+	// NodeBoot is the time from a pod becoming unschedulable until a new node is ready. It must be positive.
 	NodeBoot time.Duration
 	// NodeLinger is how long a node stays once no pod needs it.
 	NodeLinger time.Duration
@@ -32,7 +32,8 @@ type nodes struct {
 	booting, unneeded deadlines
 }
 
-func (n *nodes) room() int { return n.ready * n.model.JobsPerNode }
+// capacity returns how many jobs fit on the ready nodes.
+func (n *nodes) capacity() int { return n.ready * n.model.JobsPerNode }
 
 func (n *nodes) nextEvent() time.Duration { return min(n.booting.first(), n.unneeded.first()) }
 

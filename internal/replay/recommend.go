@@ -11,24 +11,24 @@ import (
 // MinJobsPerPart is how many jobs each half of the history needs for a recommendation.
 const MinJobsPerPart = 50
 
-// Verdict says how a search ended.
-type Verdict string
+// Outcome says how a search ended.
+type Outcome string
 
 const (
 	// Reached means that the candidate reaches the share on both parts.
-	Reached Verdict = "reached"
+	Reached Outcome = "reached"
 	// FallsShort means that it reaches the share on the earlier part, but not on the later.
-	FallsShort Verdict = "falls_short"
+	FallsShort Outcome = "falls_short"
 	// Unreachable means that no candidate reaches it on the earlier part. The candidate is the one that comes closest.
-	Unreachable Verdict = "unreachable"
+	Unreachable Outcome = "unreachable"
 	// TooLittleHistory means that nothing was tried. The scores hold only the numbers of jobs.
-	TooLittleHistory Verdict = "too_little_history"
+	TooLittleHistory Outcome = "too_little_history"
 )
 
-// Recommendation is the outcome of a search for a share of warm starts.
+// Recommendation is the result of a search for a share of warm starts.
 type Recommendation struct {
 	Percent   float64
-	Verdict   Verdict
+	Outcome   Outcome
 	Candidate Candidate
 	// Split is where the earlier part ends and the later begins.
 	Split          time.Time
@@ -38,7 +38,7 @@ type Recommendation struct {
 // Recommend chooses the candidate with the fewest idle hours that starts percent of the earlier jobs warm, and
 // scores it on the later jobs. These have no say in the choice.
 func (r *Replay) Recommend(percent float64) (Recommendation, error) {
-	found := Recommendation{Percent: percent, Verdict: TooLittleHistory, Split: r.middle}
+	found := Recommendation{Percent: percent, Outcome: TooLittleHistory, Split: r.middle}
 	found.Earlier.Jobs = countBefore(r.jobs, r.middle)
 	found.Later.Jobs = len(r.jobs) - found.Earlier.Jobs
 	if min(found.Earlier.Jobs, found.Later.Jobs) < MinJobsPerPart {
@@ -58,11 +58,11 @@ func (r *Replay) Recommend(percent float64) (Recommendation, error) {
 	found.Later, err = r.play(best.Candidate, window{r.middle, r.end})
 	switch {
 	case !found.Earlier.Reaches(percent):
-		found.Verdict = Unreachable
+		found.Outcome = Unreachable
 	case !found.Later.Reaches(percent):
-		found.Verdict = FallsShort
+		found.Outcome = FallsShort
 	default:
-		found.Verdict = Reached
+		found.Outcome = Reached
 	}
 	return found, err
 }

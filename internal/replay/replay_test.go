@@ -62,10 +62,10 @@ func TestSimulation(t *testing.T) {
 		"without a pool a job waits for its node": {jobs: []history.Job{job(0, 10)}, want: want{0, 2, 0}},
 		"a node that lingers serves the next job": {jobs: []history.Job{job(0, 10), job(15, 10)}, want: want{1, 2, 3}},
 		"a node that has gone does not":           {jobs: []history.Job{job(0, 10), job(20, 10)}, want: want{0, 4, 5}},
-		"a job that ends gives its room to one that waits": {
+		"a job that ends gives its place to one that waits": {
 			jobs: []history.Job{job(0, 3), job(4, 2)}, want: want{0, 3, 0},
 		},
-		"a pause pod gives its room, and is replaced": {
+		"a pause pod gives its place, and is replaced": {
 			jobs: []history.Job{job(0, 10)}, policies: []policy{{IdleCount: 1}}, want: want{1, 0, 8},
 		},
 		"a burst is wider than the pool": {
@@ -87,7 +87,7 @@ func TestSimulation(t *testing.T) {
 			jobs:     []history.Job{job(0, 1), job(70, 1)},
 			policies: []policy{{Periods: []string{"* 1 * * *"}, Timezone: "UTC", IdleCount: 1}}, want: want{1, 2, 5 + 8},
 		},
-		"a node has room for two": {jobs: []history.Job{job(0, 10), job(5, 5)}, perNode: 2, want: want{1, 2, 3}},
+		"two jobs fit on a node":  {jobs: []history.Job{job(0, 10), job(5, 5)}, perNode: 2, want: want{1, 2, 3}},
 		"a node is never removed": {jobs: []history.Job{job(0, 10), job(60, 10)}, minNodes: 1, want: want{2, 0, 50}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -132,7 +132,7 @@ func TestRecommend(t *testing.T) {
 		jobs    []history.Job
 		percent float64
 		maxPods int
-		want    Verdict
+		want    Outcome
 	}{
 		"jobs that stay alike":     {jobs: slices.Concat(pipelines(1, 1500, 6, 2*week), later(pipelines(1, 1500, 5, 2*week), 2*week)), percent: 90, want: Reached},
 		"pipelines that get wider": {jobs: growing, percent: 90, want: FallsShort},
@@ -145,7 +145,7 @@ func TestRecommend(t *testing.T) {
 			options.MaxPausePods = tc.maxPods
 			found, err := New(tc.jobs, options).Recommend(tc.percent)
 			require.NoError(t, err)
-			assert.Equal(t, tc.want, found.Verdict)
+			assert.Equal(t, tc.want, found.Outcome)
 			assert.Equal(t, len(tc.jobs), found.Earlier.Jobs+found.Later.Jobs)
 		})
 	}

@@ -2,17 +2,17 @@ package replay
 
 import "time"
 
-// Score is how a policy did. Its hours are pod-hours: the room for one job, for one hour.
+// Score is how a policy did. Its hours are pod-hours: the capacity for one job, for one hour.
 type Score struct {
 	Jobs, Warm int
-	// MeanWait and P95Wait are the waits for room, of all jobs. P95Wait is rounded up to a second.
+	// MeanWait and P95Wait are the waits for a node, of all jobs. P95Wait is rounded up to a second.
 	MeanWait, P95Wait time.Duration
-	// BusyHours is the room that jobs used, and IdleHours the rest of the ready nodes' room. PauseHours is
-	// the part of IdleHours that pause pods held.
+	// BusyHours is the capacity that jobs used, and IdleHours the rest of the ready nodes' capacity.
+	// PauseHours is the part of IdleHours that pause pods held.
 	BusyHours, IdleHours, PauseHours float64
 }
 
-// WarmPercent returns the share of jobs that found room at once.
+// WarmPercent returns the share of jobs that got a node at once.
 func (s Score) WarmPercent() float64 { return 100 * float64(s.Warm) / float64(max(s.Jobs, 1)) }
 
 // Reaches reports whether at least that share of jobs started warm.

@@ -18,7 +18,7 @@ type simulation struct {
 	origin, end time.Time
 	now         time.Duration
 
-	// Jobs get room in the order of their arrival, so jobs[started:arrived] are waiting.
+	// Jobs get a node in the order of their arrival, so jobs[started:arrived] are waiting.
 	jobs             []history.Job
 	started, arrived int
 	nextArrival      time.Duration
@@ -44,7 +44,7 @@ func simulate(jobs []history.Job, schedule sizing.Schedule, model Model, scored 
 	s.nodes = nodes{model: model, ready: model.nodesFor(s.rule.DesiredSize(0))}
 	for s.started < len(s.jobs) || s.now < s.tally.until {
 		next := s.nextEvent()
-		idle := s.nodes.room() - len(s.running)
+		idle := s.nodes.capacity() - len(s.running)
 		s.tally.addTime(s.now, next, len(s.running), idle, min(s.pool.Size, idle))
 		s.now = next
 		s.step()
@@ -84,8 +84,8 @@ func (s *simulation) step() {
 		s.arrived++
 		s.nextArrival = s.arrival(s.arrived)
 	}
-	// A pause pod never keeps a job out, so all room that no job uses is free.
-	for ; s.started < s.arrived && len(s.running) < s.nodes.room(); s.started++ {
+	// A pause pod never keeps a job out, so all capacity that no job uses is free.
+	for ; s.started < s.arrived && len(s.running) < s.nodes.capacity(); s.started++ {
 		heap.Push(&s.running, s.now+s.jobs[s.started].Duration)
 		s.tally.addJob(s.arrival(s.started), s.now)
 	}
