@@ -48,7 +48,7 @@ func (a *app) loadConfig(path string) (*config.Loaded, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A manager takes up nothing from a file in which every entry is refused.
+	// A manager rejects a file in which every entry is refused, so its log settings do not apply either.
 	refused := func(entry config.Checked) bool { return entry.Refused() && !entry.Skipped }
 	if len(loaded.Config.Runners) > 0 || !slices.ContainsFunc(loaded.Entries, refused) {
 		a.followLogSettings(loaded.Config)
@@ -57,7 +57,7 @@ func (a *app) loadConfig(path string) (*config.Loaded, error) {
 	return loaded, nil
 }
 
-// warn logs each problem once, on whichever line it has come to stand.
+// warn logs each problem once, even if an edit has moved it to another line.
 func (a *app) warn(source string, problems []config.Problem) {
 	for _, problem := range problems {
 		if _, said := a.warned.LoadOrStore(problem.Key+problem.Message, true); !said {

@@ -30,8 +30,8 @@ func inGroup(group string, commands []*cobra.Command) []*cobra.Command {
 	return commands
 }
 
-// leadWith makes a command's help list the named flags first, in that order, and then all the others.
-func leadWith(cmd *cobra.Command, names []string) {
+// listFlagsFirst makes a command's help list the named flags first, in that order, and then all the others.
+func listFlagsFirst(cmd *cobra.Command, names []string) {
 	cmd.SetUsageFunc(func(cmd *cobra.Command) error {
 		leading, others := pflag.NewFlagSet("leading", pflag.ContinueOnError), pflag.NewFlagSet("others", pflag.ContinueOnError)
 		leading.SortFlags = false

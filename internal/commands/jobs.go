@@ -28,13 +28,11 @@ allowed to list pods. If you may also read Secrets, it shows the jobs that have 
 			return err
 		}
 		var jobs []joblist.Job
-		var status error
 		failures := 0
 		for _, scope := range scopes {
 			found, gaps, err := findJobs(cmd.Context(), scope)
 			if err != nil {
 				app.log.Error(err)
-				status = exitError(1)
 				failures++
 			}
 			for _, gap := range gaps {
@@ -43,16 +41,16 @@ allowed to list pods. If you may also read Secrets, it shows the jobs that have 
 			jobs = append(jobs, found...)
 		}
 		if failures == len(scopes) {
-			return status
+			return exitError(1)
 		}
 		write := joblist.WriteTable
 		if *asJSON {
 			write = joblist.WriteJSON
 		}
-		if err := write(cmd.OutOrStdout(), joblist.Sort(jobs), time.Now()); err != nil {
+		if err := write(cmd.OutOrStdout(), joblist.Sort(jobs), time.Now()); err != nil || failures == 0 {
 			return err
 		}
-		return status
+		return exitError(1)
 	}
 	return cmd
 }

@@ -109,7 +109,7 @@ func (f *scopeFlags) asCaller(k *common.KubernetesConfig) (*cluster.Client, erro
 	return cluster.New(rest)
 }
 
-// asRunnerOrCaller uses the runner's own way to the cluster, if it has one and no flag names another.
+// asRunnerOrCaller uses the runner's host or bearer_token, if it has either and no flag names a kubeconfig or context.
 func (f *scopeFlags) asRunnerOrCaller(k *common.KubernetesConfig) (*cluster.Client, error) {
 	if k.Host == "" && k.BearerToken == "" || f.context != "" || f.kubeconfig != "" {
 		return f.asCaller(k)

@@ -17,12 +17,12 @@ func TestLint(t *testing.T) {
 		status int
 		want   string
 	}{
-		"a template":     {template, 0, `:1: warning: runners\[0\]: has no token.*\n0 errors, 1 warning\n$`},
-		"no runner":      {"", 0, `no \[\[runners\]\] entry`},
-		"a trap":         {template + `pod_annotations = {"karpenter.sh/do-not-evict" = "true"}`, 0, `:3: warning: .*do-not-disrupt`},
-		"an unknown key": {template + "imgae = 'a'", 1, `:3: error: .*did you mean image\?\n1 error, `},
-		"faults":         {template + "cpu_limit = 'x'\nnamespce = 'a'\ndns_policy = 'y'", 1, `\n3 errors, `},
-		"bad syntax":     {"concurrent = ", 1, `:1: error: not valid TOML`},
+		"a template":       {template, 0, `:1: warning: runners\[0\]: has no token.*\n0 errors, 1 warning\n$`},
+		"no runner":        {"", 0, `no \[\[runners\]\] entry`},
+		"a likely mistake": {template + `pod_annotations = {"karpenter.sh/do-not-evict" = "true"}`, 0, `:3: warning: .*do-not-disrupt`},
+		"an unknown key":   {template + "imgae = 'a'", 1, `:3: error: .*did you mean image\?\n1 error, `},
+		"faults":           {template + "cpu_limit = 'x'\nnamespce = 'a'\ndns_policy = 'y'", 1, `\n3 errors, `},
+		"bad syntax":       {"concurrent = ", 1, `:1: error: not valid TOML`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := newCLI(t)
@@ -56,7 +56,7 @@ func TestStrictLint(t *testing.T) {
 	}{
 		"a template":                {"", 0, `0 errors, 1 warning\n$`},
 		"a token that is not there": {"url = 'https://gitlab.example.com'\nexecutor = 'kubernetes'\ntoken = '$CI_SERVER_TOKEN'", 0, `0 errors, 1 warning\n$`},
-		"a trap": {
+		"a likely mistake": {
 			`kubernetes.pod_annotations = {"karpenter.sh/do-not-evict" = "true"}`, 1, `:2: error: .*do-not-disrupt.*\n1 error, 1 warning\n$`,
 		},
 	} {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -47,17 +46,14 @@ func (c *cli) replay(args ...string) []replayedScore {
 	return report.Policies
 }
 
-func (c *cli) write(text string) {
-	c.t.Helper()
-	require.NoError(c.t, os.WriteFile(c.path, []byte(text), 0o600))
-}
-
 func TestReplayedPoliciesLoadAndScoreTheSame(t *testing.T) {
 	c := newCLI(t)
 	c.stdin = dailyPipelines(21, 20, 8)
-	c.write(replayedRunner)
-	for _, policy := range c.replay("-", "--timezone", "Europe/Berlin")[1:] {
-		c.write(replayedRunner + policy.TOML)
+	c.configure(replayedRunner)
+	pools := c.replay("-", "--timezone", "Europe/Berlin")[1:] // The first is "no pool".
+	require.NotEmpty(t, pools)
+	for _, policy := range pools {
+		c.configure(replayedRunner + policy.TOML)
 		present := c.replay("-")[0]
 		assert.Equal(t, "present policy", present.Name)
 		present.Name = policy.Name
@@ -70,15 +66,15 @@ func TestReplayedPoliciesLoadAndScoreTheSame(t *testing.T) {
 func TestTheRecommendationCanBePasted(t *testing.T) {
 	c := newCLI(t)
 	c.stdin = dailyPipelines(28, 20, 8)
-	c.write(replayedRunner)
+	c.configure(replayedRunner)
 	output := c.run(0, "pool", "--replay", "-", "--warm", "90")
 	assert.Regexp(t, `(?m)^a  no pool +0\.0% +90s +90s`, output)
 	assert.Regexp(t, `(?m)^  0% \| +a `, output)
 	assert.Contains(t, output, "It reaches 90% on the later jobs too.")
 	assert.NotContains(t, output, "too little history")
 
-	c.write(replayedRunner + output[strings.Index(output, "[[runners."):])
-	assert.NotContains(t, c.run(0, "lint"), "WARNING")
+	c.configure(replayedRunner + output[strings.Index(output, "[[runners."):])
+	assert.Contains(t, c.run(0, "lint"), "0 errors, 0 warnings")
 	assert.Equal(t, []string{"* 20-3 * * *"}, c.runners()[0].Kubernetes.Autoscaler.Policy[0].Periods)
 	assert.GreaterOrEqual(t, c.replay("-")[0].Warm, 90.0)
 }
@@ -108,7 +104,7 @@ func TestReplaySaysWhatIsWrong(t *testing.T) {
 			c := newCLI(t)
 			t.Setenv("GITLAB_TOKEN", "")
 			c.stdin = dailyPipelines(2, 8, 8)
-			c.write(replayedRunner)
+			c.configure(replayedRunner)
 			output := c.run(tc.status, append([]string{"pool"}, strings.Fields(tc.args)...)...)
 			assert.Contains(t, output, tc.want)
 			assert.NotContains(t, output, "secret")
@@ -138,7 +134,7 @@ func TestReplayFromGitLabBeforeTheSwitch(t *testing.T) {
 
 	c := newCLI(t)
 	t.Setenv("GITLAB_TOKEN", "glpat-secret")
-	c.write("")
+	c.configure("")
 	policies := c.replay(server.URL+"/gitlab/", "--runner-id", "42")
 	assert.Equal(t, "no pool", policies[0].Name)
 	assert.Equal(t, 2, policies[0].Jobs)

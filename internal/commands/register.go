@@ -58,7 +58,7 @@ key:value flags repeat. In a flag's name, - and _ are the same.`,
 	bindEnv(flags, "leave-runner", "REGISTER_LEAVE_RUNNER")
 	r.server.bind(flags)
 	acceptOtherExecutors(flags)
-	leadWith(cmd, commonRegisterFlags)
+	listFlagsFirst(cmd, commonRegisterFlags)
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		entry, err := r.gather(cmd)

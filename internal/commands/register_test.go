@@ -107,22 +107,25 @@ func TestRegisterKeepsAVariableInPlaceOfTheToken(t *testing.T) {
 }
 
 func TestRegisterRefusesBeforeItCallsGitLab(t *testing.T) {
-	for want, args := range map[string][]string{
-		"--locked ($REGISTER_LOCKED) cannot be used with a glrt- token": {"-t", "glrt-a", "--locked=false"},
-		"--flag=false":                           {"-t", "glrt-a", "--locked", "false"},
-		"pass its token in --token":              {},
-		"pass --url":                             {"-t", "glrt-a", "--url="},
-		"url: is not an http or https address":   {"-t", "glrt-a", "--url", "gitlab.com"},
-		`the executor "docker" is not supported`: {"-t", "glrt-a", "--executor", "docker"},
-		"kubernetes.reaper.busy_max_age":         {"-t", "glrt-a", "--kubernetes-reaper-busy-max-age", "1s"},
-		"neither not_protected nor":              {"-r", "legacy", "--access-level", "all"},
-		"not a quantity":                         {"-t", "glrt-a", "--kubernetes-cpu-limit", "lots"},
-		"reading the template":                   {"-t", "glrt-a", "--template-config", "nowhere.toml"},
-		"not a directory":                        {"-t", "glrt-a", "--config", os.DevNull + "/config.toml"},
+	for name, tc := range map[string]struct {
+		args []string
+		want string
+	}{
+		"an option that GitLab keeps": {[]string{"-t", "glrt-a", "--locked=false"}, "--locked ($REGISTER_LOCKED) cannot be used with a glrt- token"},
+		"a stray value":               {[]string{"-t", "glrt-a", "--locked", "false"}, "--flag=false"},
+		"no token":                    {nil, "pass its token in --token"},
+		"no address":                  {[]string{"-t", "glrt-a", "--url="}, "pass --url"},
+		"an address with no scheme":   {[]string{"-t", "glrt-a", "--url", "gitlab.com"}, "url: is not an http or https address"},
+		"another executor":            {[]string{"-t", "glrt-a", "--executor", "docker"}, `the executor "docker" is not supported`},
+		"a limit that is too short":   {[]string{"-t", "glrt-a", "--kubernetes-reaper-busy-max-age", "1s"}, "kubernetes.reaper.busy_max_age"},
+		"an unknown access level":     {[]string{"-r", "legacy", "--access-level", "all"}, "neither not_protected nor"},
+		"a size in words":             {[]string{"-t", "glrt-a", "--kubernetes-cpu-limit", "lots"}, "not a quantity"},
+		"a missing template":          {[]string{"-t", "glrt-a", "--template-config", "nowhere.toml"}, "reading the template"},
+		"a config in no folder":       {[]string{"-t", "glrt-a", "--config", os.DevNull + "/config.toml"}, "not a directory"},
 	} {
-		t.Run(want, func(t *testing.T) {
+		t.Run(name, func(t *testing.T) {
 			c := newCLI(t)
-			assert.Contains(t, c.run(1, append([]string{"register", "-n", "-u", c.url}, args...)...), want)
+			assert.Contains(t, c.run(1, append([]string{"register", "-n", "-u", c.url}, tc.args...)...), tc.want)
 			assert.Empty(t, c.calls)
 			assert.NoFileExists(t, c.path)
 		})

@@ -27,9 +27,10 @@ func TestEveryCommandHasHelpWithAnExample(t *testing.T) {
 }
 
 func TestCobrasCommandsHaveExamples(t *testing.T) {
-	c := newCLI(t)
 	for _, path := range []string{"help", "completion", "completion bash", "completion zsh", "completion fish", "completion powershell"} {
-		assert.Regexp(t, `Examples:\n.*gitlab-runner `+path, c.run(0, append(strings.Fields(path), "--help")...))
+		t.Run(path, func(t *testing.T) {
+			assert.Regexp(t, `Examples:\n.*gitlab-runner `+path, newCLI(t).run(0, append(strings.Fields(path), "--help")...))
+		})
 	}
 }
 

@@ -59,7 +59,7 @@ to list and get pods, and to exec into them. Nothing that you see is masked.`,
 	return cmd
 }
 
-// findPod passes over a scope that is closed to the caller, if the job is in another.
+// findPod ignores a scope that the caller may not read, if the job is in another.
 func findPod(ctx context.Context, scopes []joblist.Scope, idOrPod string) (*cluster.Client, *corev1.Pod, error) {
 	var (
 		jobs    []joblist.Job

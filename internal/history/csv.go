@@ -15,7 +15,7 @@ import (
 const (
 	startColumn    = "start"
 	durationColumn = "duration_s"
-	// maxHeaderLine leaves room for a title, or a sep= line, above the header.
+	// maxHeaderLine allows for a title, or a sep= line, above the header.
 	maxHeaderLine = 20
 	maxCSVSize    = 1 << 30
 )

@@ -31,7 +31,7 @@ func TestCSVAsSpreadsheetsSaveIt(t *testing.T) {
 		opts FileOptions
 	}{
 		"clean":                     {text: clean},
-		"a mark and CRLF":           {text: "\ufeff" + strings.ReplaceAll(clean, "\n", "\r\n")},
+		"a BOM and CRLF":            {text: "\ufeff" + strings.ReplaceAll(clean, "\n", "\r\n")},
 		"Macintosh line ends":       {text: strings.ReplaceAll(clean, "\n", "\r")},
 		"UTF-16 with tabs":          {text: utf16},
 		"a title and empty rows":    {text: "Jobs of March,\n,\n" + clean + ",\n\n"},
@@ -62,7 +62,7 @@ func TestCSVFaultsNameTheirCause(t *testing.T) {
 		"no rows":                    {header, "too little history"},
 		"a short row":                {"title\n" + header + start, "line 3: the header has 2 fields"},
 		"an unquoted comma":          {header + start + ",1,5", "line 2: the header has 2 fields, and this row has 3"},
-		"an open quote":              {header + start + `,"5`, "line 2: "},
+		"an open quote":              {header + start + `,"5`, `line 2: extraneous or missing " in quoted-field`},
 		"not a number":               {header + start + ",5\n" + start + ",NaN", `line 3: duration_s "NaN" is not a number`},
 		"a negative duration":        {header + start + ",-5", "not between 0 and 31 days"},
 		"a huge duration":            {header + start + ",1e999", "not between 0 and 31 days"},

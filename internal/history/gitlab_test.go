@@ -120,23 +120,26 @@ func TestGitLabIsReadPageByPage(t *testing.T) {
 }
 
 func TestGitLabsRefusalsAreExplained(t *testing.T) {
-	for want, refusals := range map[string][]int{
-		"must be an access token":      {401},
-		"needs the scope read_api":     {403},
-		"not a list of jobs":           {200},
-		"connection reset":             {0},
-		"answered 400 Bad Request":     {503, 0, 400},
-		"knows no such runner":         {404},
-		"answered 429 Too Many":        {429, 429, 429, 429, 429, 429},
-		"too little history to replay": nil,
+	for name, tc := range map[string]struct {
+		refusals []int
+		want     string
+	}{
+		"a wrong token":               {[]int{401}, "must be an access token"},
+		"a token without the scope":   {[]int{403}, "needs the scope read_api"},
+		"an answer of another shape":  {[]int{200}, "not a list of jobs"},
+		"a broken first connection":   {[]int{0}, "connection reset"},
+		"a final error after retries": {[]int{503, 0, 400}, "answered 400 Bad Request"},
+		"an unknown runner":           {[]int{404}, "knows no such runner"},
+		"a rate limit that lasts":     {[]int{429, 429, 429, 429, 429, 429}, "answered 429 Too Many"},
+		"no jobs":                     {nil, "too little history to replay"},
 	} {
-		t.Run(want, func(t *testing.T) {
+		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				api := jobsAPI{refusals: refusals}
+				api := jobsAPI{refusals: tc.refusals}
 				_, err := api.source().Read(t.Context(), noon)
-				require.ErrorContains(t, err, want)
+				require.ErrorContains(t, err, tc.want)
 				assert.NotContains(t, err.Error(), accessToken)
-				assert.Len(t, api.requests, max(len(refusals), 1))
+				assert.Len(t, api.requests, max(len(tc.refusals), 1))
 			})
 		})
 	}

@@ -49,7 +49,7 @@ func newHistory(jobs []Job, notes []string) (History, error) {
 	if len(jobs) == 0 {
 		return History{}, errors.New("there is too little history to replay: no finished job was found")
 	}
-	// Of jobs that start together the longest go first, so that a replay does not count on short ones to free room.
+	// Of jobs that start together the longest go first, so that a replay does not count on short ones to free nodes.
 	slices.SortFunc(jobs, func(a, b Job) int {
 		return cmp.Or(a.Start.Compare(b.Start), cmp.Compare(b.Duration, a.Duration))
 	})

@@ -1,6 +1,7 @@
 package history
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"testing"
@@ -43,21 +44,19 @@ func TestLog(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			past, err := read(tc.text, FileOptions{Runner: Runner{Name: tc.runner}})
 			require.NoError(t, err)
-			if tc.duration == 0 {
-				tc.duration = time.Minute
-			}
-			assert.Equal(t, []Job{{noon, tc.duration}}, past.Jobs)
+			assert.Equal(t, []Job{{noon, cmp.Or(tc.duration, time.Minute)}}, past.Jobs)
 			if tc.note == "" {
 				assert.Empty(t, past.Notes)
+			} else {
+				assert.Contains(t, strings.Join(past.Notes, " "), tc.note)
 			}
-			assert.Contains(t, strings.Join(past.Notes, " "), tc.note)
 		})
 	}
 
 	for name, tc := range map[string]struct{ text, want string }{
-		"several runners":  {ended + other, `choose one of ["a" "b"] with --name`},
-		"no finished job":  {received, "too little history"},
-		"a log in letters": {"Job succeeded    duration_s=60 job=1\n", `log_format = "json"`},
+		"several runners":      {ended + other, `choose one of ["a" "b"] with --name`},
+		"no finished job":      {received, "too little history"},
+		"a log in text format": {"Job succeeded    duration_s=60 job=1\n", `log_format = "json"`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, err := read(tc.text, FileOptions{})
