@@ -31,8 +31,8 @@ type RunnerConfig struct {
 	RequestConcurrency  int  `toml:"request_concurrency" check:"any" help:"Most job requests open at once."`
 	StrictCheckInterval bool `toml:"strict_check_interval" help:"Wait for check_interval even after a request that brought a job."`
 
-	UnhealthyRequestsLimit int            `toml:"unhealthy_requests_limit" help:"Refused job requests in a row after which the runner rests."`
-	UnhealthyInterval      *time.Duration `toml:"unhealthy_interval" env:"-" help:"How long an unhealthy runner rests."`
+	UnhealthyRequestsLimit int            `toml:"unhealthy_requests_limit" help:"Refused job requests in a row after which the runner pauses its requests."`
+	UnhealthyInterval      *time.Duration `toml:"unhealthy_interval" env:"-" help:"How long an unhealthy runner pauses its requests."`
 
 	JobStatusFinalUpdateRetryLimit int `toml:"job_status_final_update_retry_limit" env:"RUNNER_job_status_final_update_retry_limit" help:"How long a job's result waits for GitLab: as long as this many waits, doubling from 1 s."`
 

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -23,13 +24,14 @@ import (
 // localPod runs both drivers as processes on this machine.
 type localPod struct {
 	*testing.T
-	layout Layout
-	bin    string
-	env    []string
-	link   *Link
-	seq    int
-	end    int64
-	exited sync.WaitGroup
+	reconnects atomic.Int32
+	layout     Layout
+	bin        string
+	env        []string
+	link       *Link
+	seq        int
+	end        int64
+	exited     sync.WaitGroup
 
 	mu  sync.Mutex
 	cut context.CancelFunc
@@ -98,7 +100,7 @@ func (p *localPod) exec(ctx context.Context, argv []string, stdin io.Reader, std
 func (p *localPod) config(epoch int) Config {
 	return Config{
 		Exec: p.exec, Layout: p.layout, Clock: clock.RealClock{}, Nonce: "nonce", Epoch: epoch,
-		OnDisconnect: func(context.Context, error, time.Duration) error { return nil }, OnReconnect: func() {},
+		OnDisconnect: func(context.Context, error, time.Duration) error { return nil }, OnReconnect: func() { p.reconnects.Add(1) },
 	}
 }
 
@@ -169,11 +171,13 @@ func TestStages(t *testing.T) {
 			"cannot end by a look-alike":  {"printf '\\036other 1 0 none;\\n'; exit 3", "\036other 1 0 none;\n", 3},
 			"may be larger than a buffer": {strings.Repeat(": 0123456789\n", 20_000) + "echo a", "a\n", 0},
 		} {
-			for _, container := range []string{Build, Helper} {
-				output, marker := p.run(container, c.script)
-				assert.Equal(t, c.output, output, "%s in %s", name, container)
-				assert.Equal(t, c.code, marker.ExitCode, "%s in %s", name, container)
-			}
+			t.Run(name, func(t *testing.T) {
+				for _, container := range []string{Build, Helper} {
+					output, marker := p.run(container, c.script)
+					assert.Equal(t, c.output, output, container)
+					assert.Equal(t, c.code, marker.ExitCode, container)
+				}
+			})
 		}
 		p.link.Exit()
 		p.exited.Wait()
@@ -261,6 +265,7 @@ func TestCutStreamsLoseAndRepeatNothing(t *testing.T) {
 		want.WriteString(strconv.Itoa(i+1) + "\n")
 	}
 	assert.Equal(t, want.String(), output)
+	assert.Positive(t, p.reconnects.Load())
 }
 
 func TestTakeover(t *testing.T) {

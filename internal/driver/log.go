@@ -33,7 +33,7 @@ type Marker struct {
 	Reason   ExitReason
 }
 
-// maxMarkerTail bounds what follows the nonce in a marker: "SEQ CODE REMARK;\n".
+// maxMarkerTail bounds what follows the nonce in a marker: "SEQ CODE REASON;\n".
 const maxMarkerTail = 40
 
 // decoder splits the log into events, however its bytes are chunked.
@@ -49,7 +49,7 @@ func newDecoder(nonce string, offset int64) *decoder {
 
 // decode returns the events that chunk completes. They do not share chunk's memory.
 func (d *decoder) decode(chunk []byte) []Event {
-	data := append(d.held, chunk...) //nolint:gocritic // held has no spare capacity, so this copies
+	data := append(d.held, chunk...) // held has no spare capacity, so this copies
 	d.offset += int64(len(chunk))
 	start := d.offset - int64(len(data))
 

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 )
 
-// transcript decodes log in chunks of the given size, and shows markers as <SEQ CODE REMARK @END>.
+// transcript decodes log in chunks of the given size, and shows markers as <SEQ CODE REASON @END>.
 func transcript(log string, size int) string {
 	d := newDecoder("n1", 100)
 	var out strings.Builder
@@ -35,9 +35,11 @@ var logs = map[string]struct{ log, want string }{
 
 func TestDecoder(t *testing.T) {
 	for name, c := range logs {
-		for _, size := range []int{1, 2, 5, 1000} {
-			assert.Equal(t, c.want, transcript(c.log, size), "%s, in chunks of %d", name, size)
-		}
+		t.Run(name, func(t *testing.T) {
+			for _, size := range []int{1, 2, 5, 1000} {
+				assert.Equal(t, c.want, transcript(c.log, size), "in chunks of %d", size)
+			}
+		})
 	}
 }
 

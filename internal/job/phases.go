@@ -217,7 +217,7 @@ func (r *run) awaitPod(ctx context.Context, wait func(context.Context) error) er
 	return err
 }
 
-// within does work until a limit ends or someone cancels the job. A limit is judged only with proof of
+// within does work until a limit ends or someone cancels the job. A limit is checked only with proof of
 // ownership, since a gap in that gives the work more time.
 func (r *run) within(ctx context.Context, limits []*limit, work func(context.Context) error) error {
 	ctx, stop := context.WithCancelCause(ctx)

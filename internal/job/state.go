@@ -24,7 +24,7 @@ const (
 	Received     Phase = "received"     // its secrets are being fetched; it has no record yet
 	Provisioning Phase = "provisioning" // its pod is being created
 	Attaching    Phase = "attaching"    // its pod waits for a node, an image or the runner's stream
-	Preparing    Phase = "preparing"    // stages run, but none with user code so far
+	Preparing    Phase = "preparing"    // stages run, but none with user code so far; the record still says Attaching
 	Running      Phase = "running"      // user code may have run, so the pod is never replaced
 	Reporting    Phase = "reporting"    // its result is known, and on its way to GitLab
 	Releasing    Phase = "releasing"    // GitLab needs nothing more, and what the job has is being removed

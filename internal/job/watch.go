@@ -183,7 +183,7 @@ func (w *stageWatch) timeLeft() time.Duration {
 	return left
 }
 
-// onTimer moves the stage on when its time is up. Time is judged only with proof of ownership, since a gap
+// onTimer moves the stage on when its time is up. Time is checked only with proof of ownership, since a gap
 // in that gives the stage more of it.
 func (w *stageWatch) onTimer(ctx context.Context) {
 	r, link := w.runner, w.runner.pod.Link()

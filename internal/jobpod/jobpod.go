@@ -93,3 +93,9 @@ type Log interface {
 	// Container takes a container's own output, and puts prefix before each line.
 	Container(prefix string) io.WriteCloser
 }
+
+// ScriptsVolume is the name of the volume that is mounted at Layout.Shared.
+const ScriptsVolume = "scripts"
+
+// CredentialsName returns the name of the Secret that holds a pod's registry logins and hidden variables.
+func CredentialsName(pod string) string { return pod + "-credentials" }

@@ -64,12 +64,15 @@ func TestTriesFor(t *testing.T) {
 }
 
 func TestFitsEmptyQuota(t *testing.T) {
-	for refusal, want := range map[string]bool{
-		"exceeded quota: q, requested: pods=1, used: pods=3, limited: pods=3":                                                             true,
-		"exceeded quota: q, requested: pods=1,requests.memory=8Gi, used: pods=3,requests.memory=1Gi, limited: pods=3,requests.memory=4Gi": false,
-		"exceeded quota: q, requested: requests.cpu=500m, used: requests.cpu=1, limited: requests.cpu=1":                                  true,
-		"exceeded quota, in other words": true,
+	for name, c := range map[string]struct {
+		refusal string
+		fits    bool
+	}{
+		"the quota is in use":      {"exceeded quota: q, requested: pods=1, used: pods=3, limited: pods=3", true},
+		"one request is too large": {"exceeded quota: q, requested: pods=1,requests.memory=8Gi, used: pods=3,requests.memory=1Gi, limited: pods=3,requests.memory=4Gi", false},
+		"the units differ":         {"exceeded quota: q, requested: requests.cpu=500m, used: requests.cpu=1, limited: requests.cpu=1", true},
+		"the wording is unknown":   {"exceeded quota, in other words", true},
 	} {
-		assert.Equal(t, want, FitsEmptyQuota(refusal), refusal)
+		t.Run(name, func(t *testing.T) { assert.Equal(t, c.fits, FitsEmptyQuota(c.refusal)) })
 	}
 }

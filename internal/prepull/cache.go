@@ -69,7 +69,7 @@ func (c *podCache[Facts]) run(ctx context.Context, client *kube.Client, namespac
 			return events, err
 		},
 	}
-	reflector := cache.NewReflector(listThenWatch{source}, &corev1.Pod{}, c, 0)
+	reflector := cache.NewReflector(kube.ListThenWatch{ListWatch: source}, &corev1.Pod{}, c, 0)
 	for ctx.Err() == nil {
 		interval = pollInterval
 		// A missing permission has been logged above, and the pool reports a cluster that does not answer.
@@ -77,11 +77,6 @@ func (c *podCache[Facts]) run(ctx context.Context, client *kube.Client, namespac
 		_ = backoff.Sleep(ctx, interval)
 	}
 }
-
-// listThenWatch turns streamed lists off, because they need the permission to watch.
-type listThenWatch struct{ *cache.ListWatch }
-
-func (listThenWatch) IsWatchListSemanticsUnSupported() bool { return true }
 
 // list returns the pods, and whether they are known.
 func (c *podCache[Facts]) list() (pods []Facts, known bool) {

@@ -104,14 +104,14 @@ func (p *Puller) serve(ctx context.Context, runner *common.RunnerConfig) error {
 	if err != nil {
 		return err
 	}
-	target, r := endpointOf(runner), p.newReconciler(client, plan.pool.Namespace)
+	target, r := kube.EndpointOf(runner), p.newReconciler(client, plan.pool.Namespace)
 	runnerPods := &podCache[runnerPod]{label: podspec.LabelShortToken, read: readRunnerPod, changed: p.notify}
 	pullPods := &podCache[pullPod]{label: labelPool, read: readPullPod, changed: p.notify}
 
 	watching, stopWatching := context.WithCancel(ctx)
 	var watches sync.WaitGroup
-	watches.Go(func() { runnerPods.run(watching, client, target.namespace, p.warnOnce) })
-	watches.Go(func() { pullPods.run(watching, client, target.namespace, p.warnOnce) })
+	watches.Go(func() { runnerPods.run(watching, client, target.Namespace, p.warnOnce) })
+	watches.Go(func() { pullPods.run(watching, client, target.Namespace, p.warnOnce) })
 	defer func() {
 		stopWatching()
 		watches.Wait()
@@ -124,7 +124,7 @@ func (p *Puller) serve(ctx context.Context, runner *common.RunnerConfig) error {
 	for ctx.Err() == nil {
 		if latest := p.runner.Load(); latest != plan.runner {
 			plan, err = NewPlan(latest, p.opts.SystemID)
-			if plan == nil || endpointOf(latest) != target {
+			if plan == nil || kube.EndpointOf(latest) != target {
 				return err
 			}
 		}
@@ -147,16 +147,6 @@ func (p *Puller) newReconciler(client *kube.Client, namespace string) *reconcile
 		refusalWaits: backoff.New(firstRefusalWait, lastRefusalWait),
 		refusalLog:   rate.Sometimes{Interval: refusalLogInterval},
 	}
-}
-
-// endpoint is the part of a config that says where pull pods go, and with which credentials.
-type endpoint struct {
-	host, context, caFile, certFile, keyFile, bearerToken, namespace string
-}
-
-func endpointOf(runner *common.RunnerConfig) endpoint {
-	k := &runner.Kubernetes
-	return endpoint{k.Host, k.Context, k.CAFile, k.CertFile, k.KeyFile, k.BearerToken, k.GetNamespace()}
 }
 
 func (p *Puller) notify() {

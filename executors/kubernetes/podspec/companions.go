@@ -7,6 +7,8 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/gitlabrunner/gitlab-runner/internal/jobpod"
 )
 
 // companion is the metadata of an object that belongs to the pod.
@@ -34,7 +36,7 @@ func (b *builder) budget() *policyv1.PodDisruptionBudget {
 	}
 }
 
-func (b *builder) secretName() string { return b.name() + "-credentials" }
+func (b *builder) secretName() string { return jobpod.CredentialsName(b.name()) }
 
 // secret holds both the registry logins and the hidden variables, which saves the job an API call.
 func (b *builder) secret() *corev1.Secret {

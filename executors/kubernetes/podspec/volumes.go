@@ -15,13 +15,14 @@ import (
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/driver"
+	"github.com/gitlabrunner/gitlab-runner/internal/jobpod"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 )
 
 // The pod's own volumes. Patches refer to them by these names.
 const (
 	repoVolume    = "repo"
-	scriptsVolume = "scripts"
+	scriptsVolume = jobpod.ScriptsVolume
 	logsVolume    = "logs"
 )
 

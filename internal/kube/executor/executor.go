@@ -75,23 +75,13 @@ type Executor struct {
 
 // connection is the runner's way to its cluster under one config.
 type connection struct {
-	target target
-	client *kube.Client
-	store  *store.Store
-	pods   *pod.Watch
-	// current ends when a config with another target or token replaces this one.
+	endpoint kube.Endpoint
+	client   *kube.Client
+	store    *store.Store
+	pods     *pod.Watch
+	// current ends when a config with another endpoint or token replaces this one.
 	current context.Context
 	replace context.CancelFunc
-}
-
-// target is the part of a config that says where records go, and with which credentials.
-type target struct {
-	host, context, caFile, certFile, keyFile, bearerToken, namespace string
-}
-
-func targetOf(runner *common.RunnerConfig) target {
-	k := &runner.Kubernetes
-	return target{k.Host, k.Context, k.CAFile, k.CertFile, k.KeyFile, k.BearerToken, k.GetNamespace()}
 }
 
 // New returns an Executor. It makes no call.
@@ -112,7 +102,8 @@ func (e *Executor) Reconfigure(runner *common.RunnerConfig) {
 	defer e.mu.Unlock()
 	before := e.runner.Swap(runner)
 	e.readiness.invalidate()
-	if e.conn != nil && (targetOf(runner) != e.conn.target || runner.Token != before.Token) {
+	e.zeroCounters() // A new token gives the counters new labels.
+	if e.conn != nil && (kube.EndpointOf(runner) != e.conn.endpoint || runner.Token != before.Token) {
 		e.conn.replace()
 		e.conn.store.Refresh()
 	}
@@ -139,8 +130,8 @@ func (e *Executor) connect() (*connection, error) {
 	if old != nil && old.current.Err() == nil {
 		return old, nil
 	}
-	conn := &connection{target: targetOf(runner)}
-	if old != nil && old.target == conn.target {
+	conn := &connection{endpoint: kube.EndpointOf(runner)}
+	if old != nil && old.endpoint == conn.endpoint {
 		conn.client, conn.store = old.client, old.store
 	} else {
 		client, err := e.opts.Connect(&runner.Kubernetes)
@@ -148,13 +139,13 @@ func (e *Executor) connect() (*connection, error) {
 			return nil, err
 		}
 		conn.client, conn.store = client, store.New(store.Options{
-			Client: client, Namespace: conn.target.namespace, Runner: e.runner.Load,
+			Client: client, Namespace: conn.endpoint.Namespace, Runner: e.runner.Load,
 			SystemID: e.opts.SystemID, Process: e.opts.Process, Clock: e.opts.Clock, WarnOnce: e.warnOnce,
 		})
 		e.stores = append(e.stores, conn.store)
 	}
 	conn.current, conn.replace = context.WithCancel(context.Background())
-	conn.pods = e.watches.Acquire(conn.client, conn.target.namespace, runner.ShortToken())
+	conn.pods = e.watches.Acquire(conn.client, conn.endpoint.Namespace, runner.ShortToken())
 	if old != nil {
 		e.watches.Release(old.pods)
 	}

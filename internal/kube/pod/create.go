@@ -43,7 +43,7 @@ func (c *creator) create(ctx context.Context) (*corev1.Pod, error) {
 		}
 	}
 	opts, planned := c.api.opts, c.api.opts.Plan.Pod
-	opts.Owner.Adopt(&planned.ObjectMeta)
+	opts.Owner.SetOwner(&planned.ObjectMeta)
 	if len(c.ref.Running) > 0 && !opts.Client.May(ctx, c.api.patchAccess()) {
 		opts.WarnOnce(noPatch)
 		for key, value := range c.ref.Running {
@@ -175,7 +175,7 @@ func (c *creator) createCredentials(ctx context.Context) error {
 		c.credentialsOwned = true
 		return nil
 	}
-	owned := c.api.opts.Owner.Adopt(&secret.ObjectMeta)
+	owned := c.api.opts.Owner.SetOwner(&secret.ObjectMeta)
 	return c.createWithRetry(ctx, "Secret "+secret.Name, func(ctx context.Context) error {
 		_, err := c.api.secrets().Create(ctx, secret, metav1.CreateOptions{}) // RBAC: create secrets
 		if err == nil && owned {

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/internal/jobpod"
 	"github.com/gitlabrunner/gitlab-runner/internal/kube"
 )
 
@@ -47,7 +48,7 @@ func (p *Pod) Delete(ctx context.Context, last bool) error {
 		}
 		return client.API.Core.Pods(ref.Namespace).Delete(ctx, ref.Name, options) // RBAC: delete pods
 	})
-	if name := ref.Name + "-credentials"; !p.credentialsOwned {
+	if name := jobpod.CredentialsName(ref.Name); !p.credentialsOwned {
 		_ = p.api.cleanUp(ctx, "delete Secret "+name, func(ctx context.Context, client *kube.Client) error {
 			return client.API.Core.Secrets(ref.Namespace).Delete(ctx, name, metav1.DeleteOptions{}) // RBAC: delete secrets
 		})

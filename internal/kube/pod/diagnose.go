@@ -138,7 +138,7 @@ func exitFault(pod *corev1.Pod, status corev1.ContainerStatus) *jobpod.Fault {
 	return f
 }
 
-// startFault explains a container that will not start, however long we wait. Failed pulls are judged in pull.go.
+// startFault explains a container that will not start, however long we wait. Failed pulls are handled in pull.go.
 func startFault(pod *corev1.Pod, status corev1.ContainerStatus) *jobpod.Fault {
 	waiting, image := status.State.Waiting, containerOf(pod, status.Name).Image
 	if waiting == nil {

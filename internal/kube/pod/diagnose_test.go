@@ -69,19 +69,21 @@ func failedBy(reason, message string) edit {
 func gone(p *snapshot) { p.gone = true }
 
 func TestDiagnoseFindsNothing(t *testing.T) {
-	for name, pod := range map[string]snapshot{
-		"a running pod":             testPod(),
-		"within its grace period":   testPod(graceEnds(time.Minute), disrupted("EvictionByEvictionAPI")),
-		"a sidecar that restarts":   testPod(waiting("db", "CrashLoopBackOff", "")),
-		"only build has died":       testPod(exited("build", 137, "OOMKilled", "")),
-		"a dead service":            testPod(exited("db", 1, "Error", "")),
-		"a container being made":    testPod(waiting("build", "ContainerCreating", "")),
-		"a runtime that is slow":    testPod(waiting("build", "CreateContainerError", "context deadline exceeded")),
-		"a Secret not yet in cache": testPod(waiting("db", "CreateContainerConfigError", "failed to sync secret cache")),
+	for name, c := range map[string]struct {
+		pod       snapshot
+		committed bool
+	}{
+		"a running pod":             {pod: testPod()},
+		"within its grace period":   {pod: testPod(graceEnds(time.Minute), disrupted("EvictionByEvictionAPI")), committed: true},
+		"a sidecar that restarts":   {pod: testPod(waiting("db", "CrashLoopBackOff", "")), committed: true},
+		"only build has died":       {pod: testPod(exited("build", 137, "OOMKilled", "")), committed: true},
+		"a dead service":            {pod: testPod(exited("db", 1, "Error", ""))},
+		"a container being made":    {pod: testPod(waiting("build", "ContainerCreating", ""))},
+		"a runtime that is slow":    {pod: testPod(waiting("build", "CreateContainerError", "context deadline exceeded"))},
+		"a Secret not yet in cache": {pod: testPod(waiting("db", "CreateContainerConfigError", "failed to sync secret cache"))},
 	} {
 		t.Run(name, func(t *testing.T) {
-			committed := pod.DeletionTimestamp != nil || name == "a sidecar that restarts" || name == "only build has died"
-			assert.Nil(t, diagnose(pod, committed, seenTerminating))
+			assert.Nil(t, diagnose(c.pod, c.committed, seenTerminating))
 		})
 	}
 }

@@ -29,9 +29,9 @@ var errClosed = errors.New("the runner has let go of the pod")
 type Owner interface {
 	// Do calls act once there is fresh proof of that right. Each change to the cluster goes through it.
 	Do(ctx context.Context, act kube.Call) error
-	// Adopt marks an object that is about to be created. It reports whether the cluster will then delete
+	// SetOwner marks an object that is about to be created. It reports whether the cluster will then delete
 	// the object with its owner.
-	Adopt(*metav1.ObjectMeta) bool
+	SetOwner(*metav1.ObjectMeta) bool
 	// Epoch rises with each owner.
 	Epoch() int
 	// Now is the time by the owner's clock.

@@ -79,19 +79,19 @@ type outage struct {
 	giveUp time.Time
 }
 
-// pullVerdict is what a failed pull means for the pod.
-type pullVerdict int
+// pullState is what a failed pull means for the pod.
+type pullState int
 
 const (
-	pullIsFinal pullVerdict = iota
+	pullIsFinal pullState = iota
 	outageBegins
 	outageLasts
 	outageIsOverdue
 )
 
-// judgePull takes the container's outage, if it has one. A container that has another pull policy goes on
+// pullStateOf takes the container's outage, if it has one. A container that has another pull policy goes on
 // to that at once.
-func judgePull(pull failedPull, known *outage, now time.Time) pullVerdict {
+func pullStateOf(pull failedPull, known *outage, now time.Time) pullState {
 	switch {
 	case pull.fault.Remedy != jobpod.NoRemedy, pull.fault.Failure.Reason == spec.ConfigurationError, known == nil && pull.patience == 0:
 		return pullIsFinal
@@ -133,7 +133,7 @@ func (w *pullWatch) check(ctx context.Context, pod *corev1.Pod) *jobpod.Fault {
 		if policies, next := opts.Plan.PullPolicies[container], opts.PullAttempts[container]+1; next < len(policies) {
 			pull.fault.Remedy, pull.fault.PullPolicy = jobpod.NextPullPolicy, string(policies[next])
 		}
-		switch judgePull(pull, w.outages[container], time.Now()) {
+		switch pullStateOf(pull, w.outages[container], time.Now()) {
 		case pullIsFinal:
 			return pull.fault
 		case outageBegins:

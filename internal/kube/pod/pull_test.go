@@ -59,7 +59,7 @@ func TestEveryFailedPullIsFound(t *testing.T) {
 	assert.Equal(t, spec.ConfigurationError, pulls[1].fault.Failure.Reason)
 }
 
-func TestJudgePull(t *testing.T) {
+func TestPullStateOf(t *testing.T) {
 	const down, bare = "503 Service Unavailable", `Back-off pulling image "app:1"`
 	now := time.Now()
 	young, old := &outage{giveUp: now.Add(time.Second)}, &outage{giveUp: now}
@@ -67,7 +67,7 @@ func TestJudgePull(t *testing.T) {
 		message string
 		remedy  jobpod.Remedy
 		known   *outage
-		want    pullVerdict
+		want    pullState
 	}{
 		"the registry is down":          {message: down, want: outageBegins},
 		"it still is":                   {message: down, known: young, want: outageLasts},
@@ -80,7 +80,7 @@ func TestJudgePull(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			pull := failedPulls(testPod(waiting("build", "ErrImagePull", c.message)).Pod)[0]
 			pull.fault.Remedy = c.remedy
-			assert.Equal(t, c.want, judgePull(pull, c.known, now))
+			assert.Equal(t, c.want, pullStateOf(pull, c.known, now))
 		})
 	}
 }

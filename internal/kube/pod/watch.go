@@ -109,7 +109,7 @@ func startWatch(key watchKey, onError func()) *Watch {
 		},
 	}
 	// None of these can fail before the informer runs.
-	w.informer = cache.NewSharedIndexInformer(listThenWatch{source}, &corev1.Pod{}, 0, nil)
+	w.informer = cache.NewSharedIndexInformer(kube.ListThenWatch{ListWatch: source}, &corev1.Pod{}, 0, nil)
 	_ = w.informer.SetTransform(trim)
 	_ = w.informer.SetWatchErrorHandler(func(*cache.Reflector, error) {})
 	_, _ = w.informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
@@ -120,12 +120,6 @@ func startWatch(key watchKey, onError func()) *Watch {
 	go w.informer.RunWithContext(ctx)
 	return w
 }
-
-// listThenWatch turns streamed lists off: for a few pods they gain nothing, and on an older etcd each
-// costs a failed call.
-type listThenWatch struct{ *cache.ListWatch }
-
-func (listThenWatch) IsWatchListSemanticsUnSupported() bool { return true }
 
 // endingWatch tells when the informer has given a watch up.
 type endingWatch struct {

@@ -247,9 +247,9 @@ func (c *Claim) indexIfHidden(ctx context.Context, state job.State) {
 	}
 }
 
-// Adopt marks an object as the job's. It reports whether the cluster will delete the object with the
+// SetOwner marks an object as the job's. It reports whether the cluster will delete the object with the
 // job's record, which takes a record in the same namespace.
-func (c *Claim) Adopt(object *metav1.ObjectMeta) bool {
+func (c *Claim) SetOwner(object *metav1.ObjectMeta) bool {
 	record := c.writer.last()
 	if !c.IsSaved() {
 		return false

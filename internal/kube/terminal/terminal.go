@@ -37,7 +37,7 @@ func RefOf(pod *corev1.Pod) (jobpod.Ref, error) {
 	}
 	for _, c := range pod.Spec.Containers {
 		for _, mount := range c.VolumeMounts {
-			if c.Name == driver.Build && mount.Name == "scripts" {
+			if c.Name == driver.Build && mount.Name == jobpod.ScriptsVolume {
 				ref.Layout.Shared = mount.MountPath
 				return ref, nil
 			}
