@@ -14,6 +14,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+//go:generate go test -run TestGeneratedDocsAreFresh -update
+
 var update = flag.Bool("update", false, "rewrite the generated parts of docs/")
 
 // generated matches a part of the page that a test writes.
