@@ -16,12 +16,13 @@ func TestServicesAreAwaitedBeforeAHook(t *testing.T) {
 	var runner common.RunnerConfig
 	runner.PreGetSourcesScript = "psql"
 	var stages []string
-	flow(newPlan(testJob(t, runner)), func(s stage) outcome {
+	failure := flow(newPlan(testJob(t, runner)), func(s stage) outcome {
 		if !s.skipped {
 			stages = append(stages, string(s.name))
 		}
 		return outcome{}
 	})
+	assert.Nil(t, failure)
 	want := strings.Fields("prepare_script wait_for_services wait_for_ports get_sources restore_cache download_artifacts step_script")
 	assert.Equal(t, want, stages[:len(want)])
 }

@@ -67,8 +67,8 @@ func TestAScriptThatIgnoresItsStopAndKeepsPrinting(t *testing.T) {
 	const timeout = 2 * time.Minute
 	j := playOne(t, timeout+time.Minute, func(w *world, j *fakeJob) {
 		j.timeout, j.duration, j.ignoresStop = timeout, time.Hour, true
-		for second := range 5 * time.Minute / time.Second {
-			time.AfterFunc(timeout+second*time.Second, func() {
+		for at := timeout; at < timeout+5*time.Minute; at += time.Second {
+			time.AfterFunc(at, func() {
 				w.locked(func() {
 					for _, p := range w.pods {
 						p.printLocked("%s\n", strings.Repeat("x", 5000))
