@@ -90,6 +90,7 @@ run_stages() {
 		read -r _verb _seq _nonce <&3 || continue
 		[ "$_verb" = run ] || { [ "$_verb" = exit ]; return; }
 		count_oom_kills
+		# shellcheck disable=SC2154 # usage.sh sets it.
 		_before=$_kills
 		(exec_stage "$_seq" "$_folder/$_seq.sh")
 		_code=$?

@@ -1,4 +1,5 @@
 # shellcheck shell=sh
+# shellcheck disable=SC2154 # stage.sh sets _now, and serve.sh sets _folder.
 # Measures what this container uses, from its cgroup's files and with builtins alone; follows stage.sh.
 
 # Under cgroup v2 a privileged container sees the node's whole tree, and any other only its own part.
