@@ -68,6 +68,10 @@ func Parse(line string, size Size, age time.Duration) (u Usage) {
 		busy = 0
 	}
 	u.CPU, u.Busy = time.Duration(cpu)*time.Microsecond, time.Duration(busy)*time.Microsecond
+	if u.CPUPeak > 0 {
+		// The peak misses what a stage uses in its first and last moments, but cannot have been below the mean.
+		u.CPUPeak = max(u.CPUPeak, u.CPUMean())
+	}
 	return u
 }
 
@@ -98,7 +102,7 @@ func (c Container) String() string {
 			text += ", " + CPU(mean) + " on average"
 		}
 		if u.CPUPeak > 0 {
-			text += ", " + CPU(max(u.CPUPeak, u.CPUMean())) + " at peak"
+			text += ", " + CPU(u.CPUPeak) + " at peak"
 		}
 		if u.Throttled != nil {
 			text += fmt.Sprintf(", throttled for %.1fs", u.Throttled.Seconds())

@@ -27,6 +27,7 @@ func TestParse(t *testing.T) {
 		"more than any node has":          {"9223372036854775807 9223372036854775807 9223372036854775807 - -", Size{}, Usage{}},
 		"negative or no number":           {"-5 1e3 NaN 0x10 $(id)", limited, Usage{}},
 		"a mean over the limit":           {"- 50000000 - - 1000000", limited, Usage{CPU: 50 * time.Second}},
+		"a peak below the mean":           {"- 2000000 10 - 4000000", limited, Usage{CPU: 2 * time.Second, CPUPeak: 500, Busy: 4 * time.Second}},
 		"no line":                         {"", limited, Usage{}},
 	} {
 		t.Run(name, func(t *testing.T) { assert.Equal(t, c.want, Parse(c.line, c.size, time.Minute)) })
