@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
+	"k8s.io/utils/clock"
 )
 
 const jitter = 0.2
@@ -39,4 +40,13 @@ func Sleep(ctx context.Context, d time.Duration) error {
 	case <-ctx.Done():
 	}
 	return context.Cause(ctx)
+}
+
+// SleepOrWake waits for d on the clock, unless ctx ends or wake is signalled first. wake may be nil.
+func SleepOrWake(ctx context.Context, clock clock.Clock, d time.Duration, wake <-chan struct{}) {
+	select {
+	case <-clock.After(d):
+	case <-wake:
+	case <-ctx.Done():
+	}
 }

@@ -89,7 +89,7 @@ func (p *Puller) Run(ctx context.Context) {
 			p.warnOnce("No image is pulled ahead of jobs: " + err.Error())
 		}
 		if runner == p.runner.Load() {
-			p.sleep(ctx, setUpRetry, p.wake)
+			backoff.SleepOrWake(ctx, p.opts.Clock, setUpRetry, p.wake)
 		}
 	}
 }
@@ -104,14 +104,14 @@ func (p *Puller) serve(ctx context.Context, runner *common.RunnerConfig) error {
 	if err != nil {
 		return err
 	}
-	target, r := kube.EndpointOf(runner), p.newReconciler(client, plan.pool.Namespace)
+	endpoint, r := kube.EndpointOf(&runner.Kubernetes), p.newReconciler(client, plan.pool.Namespace)
 	runnerPods := &podCache[runnerPod]{label: podspec.LabelShortToken, read: readRunnerPod, changed: p.notify}
 	pullPods := &podCache[pullPod]{label: labelPool, read: readPullPod, changed: p.notify}
 
 	watching, stopWatching := context.WithCancel(ctx)
 	var watches sync.WaitGroup
-	watches.Go(func() { runnerPods.run(watching, client, target.Namespace, p.warnOnce) })
-	watches.Go(func() { pullPods.run(watching, client, target.Namespace, p.warnOnce) })
+	watches.Go(func() { runnerPods.run(watching, client, endpoint.Namespace, p.warnOnce) })
+	watches.Go(func() { pullPods.run(watching, client, endpoint.Namespace, p.warnOnce) })
 	defer func() {
 		stopWatching()
 		watches.Wait()
@@ -124,7 +124,7 @@ func (p *Puller) serve(ctx context.Context, runner *common.RunnerConfig) error {
 	for ctx.Err() == nil {
 		if latest := p.runner.Load(); latest != plan.runner {
 			plan, err = NewPlan(latest, p.opts.SystemID)
-			if plan == nil || kube.EndpointOf(latest) != target {
+			if plan == nil || kube.EndpointOf(&latest.Kubernetes) != endpoint {
 				return err
 			}
 		}
@@ -133,8 +133,8 @@ func (p *Puller) serve(ctx context.Context, runner *common.RunnerConfig) error {
 		if runnersKnown && pullsKnown {
 			r.pass(ctx, plan, runners, pulls)
 		}
-		p.sleep(ctx, passGap, nil)
-		p.sleep(ctx, passInterval, p.wake)
+		backoff.SleepOrWake(ctx, p.opts.Clock, passGap, nil)
+		backoff.SleepOrWake(ctx, p.opts.Clock, passInterval, p.wake)
 	}
 	return nil
 }
@@ -153,13 +153,5 @@ func (p *Puller) notify() {
 	select {
 	case p.wake <- struct{}{}:
 	default:
-	}
-}
-
-func (p *Puller) sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) {
-	select {
-	case <-p.opts.Clock.After(d):
-	case <-wake:
-	case <-ctx.Done():
 	}
 }

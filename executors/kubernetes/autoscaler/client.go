@@ -13,6 +13,7 @@ import (
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
+	"github.com/gitlabrunner/gitlab-runner/internal/kube"
 )
 
 var (
@@ -25,35 +26,22 @@ func isPermanent(err error) bool {
 	return apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)
 }
 
-// location is a namespace of a cluster.
-type location struct{ host, context, namespace string }
-
-// endpoint is a location with the credentials for it.
-type endpoint struct {
-	location                         location
-	caFile, certFile, keyFile, token string
-}
-
-func endpointOf(k *common.KubernetesConfig) endpoint {
-	return endpoint{location{k.Host, k.Context, k.GetNamespace()}, k.CAFile, k.CertFile, k.KeyFile, k.BearerToken}
-}
-
 // deploymentClient reads and writes the pools of one namespace.
 type deploymentClient struct {
-	endpoint endpoint
+	endpoint kube.Endpoint
 	client   *cluster.Client
 	api      appsclient.DeploymentInterface
 }
 
 func newDeploymentClient(client *cluster.Client, k *common.KubernetesConfig) *deploymentClient {
-	return &deploymentClient{endpoint: endpointOf(k), client: client, api: client.Apps.Deployments(k.GetNamespace())}
+	return &deploymentClient{endpoint: kube.EndpointOf(k), client: client, api: client.Apps.Deployments(k.GetNamespace())}
 }
 
 func (c *deploymentClient) list(ctx context.Context) ([]appsv1.Deployment, error) {
 	// RBAC: list deployments.apps
 	list, err := c.api.List(ctx, metav1.ListOptions{LabelSelector: labelPausePod + "=true"})
 	if err != nil {
-		return nil, fmt.Errorf("%w in %s: %w", errListing, c.endpoint.location.namespace, err)
+		return nil, fmt.Errorf("%w in %s: %w", errListing, c.endpoint.Namespace, err)
 	}
 	return list.Items, nil
 }

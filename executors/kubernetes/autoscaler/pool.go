@@ -22,6 +22,7 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/managerpod"
+	"github.com/gitlabrunner/gitlab-runner/internal/backoff"
 	"github.com/gitlabrunner/gitlab-runner/internal/poolmembers"
 )
 
@@ -83,9 +84,9 @@ func (p *Pool) Run(ctx context.Context) {
 	for ctx.Err() == nil {
 		passed := p.passIfDue(ctx)
 		if passed {
-			p.sleep(ctx, passGap, nil)
+			backoff.SleepOrWake(ctx, p.clock, passGap, nil)
 		}
-		p.sleep(ctx, busyInterval, p.wake)
+		backoff.SleepOrWake(ctx, p.clock, busyInterval, p.wake)
 	}
 }
 
@@ -104,14 +105,6 @@ func (p *Pool) passIfDue(ctx context.Context) (passed bool) {
 	defer cancel()
 	r.pass(ctx, runner)
 	return true
-}
-
-func (p *Pool) sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) {
-	select {
-	case <-p.clock.After(d):
-	case <-wake:
-	case <-ctx.Done():
-	}
 }
 
 func (p *Pool) notify() {

@@ -14,6 +14,7 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/managerpod"
+	"github.com/gitlabrunner/gitlab-runner/internal/kube"
 	"github.com/gitlabrunner/gitlab-runner/internal/poolmembers"
 )
 
@@ -183,14 +184,14 @@ func (r *reconciler) reconcile(ctx context.Context) (time.Duration, error) {
 // namespace or cluster, so a move deletes them.
 func (r *reconciler) ensureClient(ctx context.Context) error {
 	config := &r.runner.Kubernetes
-	if r.deployments != nil && r.deployments.endpoint == endpointOf(config) {
+	if r.deployments != nil && r.deployments.endpoint == kube.EndpointOf(config) {
 		return nil
 	}
 	client, err := r.connect(config)
 	if err != nil {
 		return err
 	}
-	if r.deployments != nil && r.deployments.endpoint.location != endpointOf(config).location {
+	if r.deployments != nil && r.deployments.endpoint.Location != kube.EndpointOf(config).Location {
 		if r.lifecycle == holding {
 			r.releaseAll(ctx, false)
 		}

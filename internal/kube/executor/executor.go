@@ -103,7 +103,7 @@ func (e *Executor) Reconfigure(runner *common.RunnerConfig) {
 	before := e.runner.Swap(runner)
 	e.readiness.invalidate()
 	e.zeroCounters() // A new token gives the counters new labels.
-	if e.conn != nil && (kube.EndpointOf(runner) != e.conn.endpoint || runner.Token != before.Token) {
+	if e.conn != nil && (kube.EndpointOf(&runner.Kubernetes) != e.conn.endpoint || runner.Token != before.Token) {
 		e.conn.replace()
 		e.conn.store.Refresh()
 	}
@@ -130,7 +130,7 @@ func (e *Executor) connect() (*connection, error) {
 	if old != nil && old.current.Err() == nil {
 		return old, nil
 	}
-	conn := &connection{endpoint: kube.EndpointOf(runner)}
+	conn := &connection{endpoint: kube.EndpointOf(&runner.Kubernetes)}
 	if old != nil && old.endpoint == conn.endpoint {
 		conn.client, conn.store = old.client, old.store
 	} else {
