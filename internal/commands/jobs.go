@@ -47,10 +47,13 @@ allowed to list pods. If you may also read Secrets, it shows the jobs that have 
 		if *asJSON {
 			write = joblist.WriteJSON
 		}
-		if err := write(cmd.OutOrStdout(), joblist.Sort(jobs), time.Now()); err != nil || failures == 0 {
+		if err := write(cmd.OutOrStdout(), joblist.Sort(jobs), time.Now()); err != nil {
 			return err
 		}
-		return exitError(1)
+		if failures > 0 {
+			return exitError(1)
+		}
+		return nil
 	}
 	return cmd
 }
