@@ -171,11 +171,14 @@ func TestStages(t *testing.T) {
 			"cannot end by a look-alike":  {"printf '\\036other 1 0 none;\\n'; exit 3", "\036other 1 0 none;\n", 3},
 			"may be larger than a buffer": {strings.Repeat(": 0123456789\n", 20_000) + "echo a", "a\n", 0},
 		} {
-			t.Run(name, func(t *testing.T) {
+			t.Run(name, func(sub *testing.T) {
+				// A stage that hangs must fail the test whose goroutine this is.
+				p.T = sub
+				defer func() { p.T = t }()
 				for _, container := range []string{Build, Helper} {
 					output, marker := p.run(container, c.script)
-					assert.Equal(t, c.output, output, container)
-					assert.Equal(t, c.code, marker.ExitCode, container)
+					assert.Equal(sub, c.output, output, container)
+					assert.Equal(sub, c.code, marker.ExitCode, container)
 				}
 			})
 		}

@@ -1,5 +1,4 @@
 # shellcheck shell=sh
-# shellcheck disable=SC2154 # stage.sh sets _now, and serve.sh sets _folder.
 # Measures what this container uses, from its cgroup's files and with builtins alone; follows stage.sh.
 
 # Under cgroup v2 a privileged container sees the node's whole tree, and any other only its own part.
@@ -59,6 +58,7 @@ sample_memory() {
 
 begin_sampling() {
 	read_clock
+	# shellcheck disable=SC2154 # stage.sh sets it.
 	_sampled=$_now _last_used=''
 }
 
@@ -76,5 +76,6 @@ sample_usage() {
 		_cpu_peak=$((_rate > ${_cpu_peak:-0} ? _rate : ${_cpu_peak:-0}))
 	fi
 	_busy=$((${_busy:-0} + _span * 10000)) _sampled=$_now _last_used=$_used
+	# shellcheck disable=SC2154 # serve.sh sets the folder.
 	printf '%-99s\n' "${_memory_peak:--} ${_used:--} ${_cpu_peak:--} ${_throttled:--} $_busy" 1<>"$_folder/usage"
 }
