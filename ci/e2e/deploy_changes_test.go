@@ -54,15 +54,12 @@ func TestOurChartSurvivesABadConfigAndANewTokenAndLeavesNoPool(t *testing.T) {
 	assert.NotContains(t, w.Kubectl("get", "secrets", "-o", "name"), releaseName+"-check")
 
 	// The token is changed as docs/guides/upgrade.md#change-the-token says.
-	records := func() string {
-		return jobs.Kubectl("get", "secrets", "-l", "runner.gitlab.com/job-of", "-o", `jsonpath={..labels.runner\.gitlab\.com/job-of}`)
-	}
-	sealedWith, since := records(), time.Now()
+	sealedWith, since := recordTokens(jobs), time.Now()
 	w.GitLab.AddRunner("glrt-successor0123456789")
 	w.Kubectl("patch", "secret", "token", "-p", `{"stringData": {"runner-token": "glrt-successor0123456789\n"}}`)
 	w.Until("the job's record is sealed anew", func() bool {
 		r.refreshVolumes(manager)
-		return records() != sealedWith
+		return recordTokens(jobs) != sealedWith
 	})
 	jobs.AwaitPausePods(2, poolLabelled(shortToken, "successor"))
 	jobs.Until("one Deployment is left", func() bool { return len(poolDeployments(t, jobs)) == 1 })

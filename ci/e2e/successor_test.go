@@ -69,13 +69,15 @@ func TestASuccessorWithAnotherConfigAndTokenKeepsTheFolderAndTheStages(t *testin
 	w.AwaitLog(job, "(attempt 2)")
 	w.Reach(job, "middle")
 
-	registered := w.GitLab.Runner(gitlab.RunnerToken)
+	registered, sealedWith := w.GitLab.Runner(gitlab.RunnerToken), recordTokens(w)
 	registered.SetTokenLifetime(time.Hour)
 	stamp := func(d time.Duration) string { return time.Now().Add(d).UTC().Format(time.RFC3339) }
 	runner.Configure(config("/first", 2, "token_obtained_at = "+stamp(-4*time.Hour)+"\ntoken_expires_at = "+stamp(time.Hour)))
 	w.Until("the new token is saved", func() bool {
 		return registered.Token() != gitlab.RunnerToken && strings.Contains(runner.ReadConfig(), registered.Token())
 	})
+	// A kill between these two writes loses the job, as docs/reference/manager.md#token-rotation says.
+	w.Until("the job's record is sealed anew", func() bool { return recordTokens(w) != sealedWith })
 	runner.Kill()
 	runner.Configure(config("/second", 1, fmt.Sprintf("token = %q", registered.Token())))
 	runner.Start()
@@ -86,6 +88,11 @@ func TestASuccessorWithAnotherConfigAndTokenKeepsTheFolderAndTheStages(t *testin
 	assert.Subset(t, job.Lines(), []string{"script-in=" + folder, "after-in=" + folder})
 	assert.Equal(t, []string{"out"}, artifactsEntries(t, job.Artifact("archive")))
 	w.AwaitNoLeftovers()
+}
+
+// recordTokens returns the hashes of the runner tokens that the namespace's job records are sealed with.
+func recordTokens(w *harness.World) string {
+	return w.Kubectl("get", "secrets", "-l", "runner.gitlab.com/job-of", "-o", `jsonpath={..labels.runner\.gitlab\.com/job-of}`)
 }
 
 // inheritElsewhere has a restarted manager finish a job whose pod, and the Secret beside it, are in another namespace.
