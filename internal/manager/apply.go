@@ -64,7 +64,7 @@ func asLoaded(settings *common.Config) *config.Loaded {
 // carryOut puts a plan into force. Like plan, it needs m.applying to be held. That lock alone is enough to
 // read m.config, m.status, m.rotated and the runners' sessions, since nothing else writes them.
 func (m *manager) carryOut(p plan) {
-	m.update(func() {
+	m.monitor.update(func() {
 		if m.stopping() {
 			return
 		}
@@ -111,7 +111,7 @@ func (m *manager) plan(loaded *config.Loaded) plan {
 		before, after []*common.RunnerConfig
 		indexes       []int
 	)
-	m.view(func() {
+	m.monitor.view(func() {
 		for _, r := range m.runners {
 			if !r.retired {
 				runners, before = append(runners, r), append(before, r.session.config())

@@ -39,7 +39,7 @@ func (gauges) Describe(out chan<- *prometheus.Desc) {
 
 func (g gauges) Collect(out chan<- prometheus.Metric) {
 	all := samples{}
-	g.view(func() {
+	g.monitor.view(func() {
 		for _, s := range []state{starting, running, draining, aborting} {
 			all.add(stateGauge, count(s == g.state), string(s))
 		}

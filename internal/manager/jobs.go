@@ -22,7 +22,7 @@ type activeJob struct {
 	assignment spec.Assignment
 	log        logrus.FieldLogger
 
-	// The manager's lock guards these.
+	// The manager's monitor guards these. Nothing waits for them to change.
 	stage      string
 	stageBegan time.Time
 	// waited is the time from pickup until the job's first pod had a node. It is nil before that, and after a takeover.
@@ -50,7 +50,7 @@ func (m *manager) countTaken() {
 // running already.
 func (m *manager) adopt(r *runner, w work) {
 	var job *activeJob
-	m.update(func() { job = m.enter(r, r.session, w.assignment) })
+	m.monitor.update(func() { job = m.enter(r, r.session, w.assignment) })
 	go m.execute(r, job, func() {}, w.run)
 }
 
@@ -97,7 +97,7 @@ func (m *manager) execute(r *runner, job *activeJob, placed func(), run func(con
 		m.metrics.jobEnded(job.session.config(), s)
 		job.log.WithFields(s.Fields()).Info("Job succeeded")
 	}
-	m.update(func() {
+	m.monitor.update(func() {
 		r.jobs = slices.DeleteFunc(r.jobs, func(other *activeJob) bool { return other == job })
 		r.executor.setJobs(len(r.jobs))
 		m.lastJob = m.clock.Now()
@@ -105,11 +105,11 @@ func (m *manager) execute(r *runner, job *activeJob, placed func(), run func(con
 }
 
 func (m *manager) notePlaced(job *activeJob) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if job.waited == nil {
-		job.waited = new(m.clock.Since(job.assignment.Received))
-	}
+	m.monitor.view(func() {
+		if job.waited == nil {
+			job.waited = new(m.clock.Since(job.assignment.Received))
+		}
+	})
 }
 
 // summarize completes a job's summary with the times that the manager has measured.
@@ -119,11 +119,11 @@ func (m *manager) summarize(job *activeJob, result outcome, took time.Duration) 
 		s = lifecycle.Summarize(job.assignment, lifecycle.State{Failure: result.failure})
 	}
 	s.Duration = summary.Seconds(took)
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if job.waited != nil {
-		s.Waiting = new(summary.Seconds(*job.waited))
-	}
+	m.monitor.view(func() {
+		if job.waited != nil {
+			s.Waiting = new(summary.Seconds(*job.waited))
+		}
+	})
 	return s
 }
 
@@ -151,13 +151,13 @@ func (m *manager) failJob(s session, log logrus.FieldLogger, id int64, token, me
 }
 
 func (m *manager) setStage(job *activeJob, name string) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	now := m.clock.Now()
-	if job.stage != "" {
-		m.metrics.stageEnded(job.session.config(), job.stage, now.Sub(job.stageBegan))
-	}
-	job.stage, job.stageBegan = name, now
+	m.monitor.view(func() {
+		now := m.clock.Now()
+		if job.stage != "" {
+			m.metrics.stageEnded(job.session.config(), job.stage, now.Sub(job.stageBegan))
+		}
+		job.stage, job.stageBegan = name, now
+	})
 }
 
 // status names where a job is, in the words of upstream's metrics. The caller holds the lock.

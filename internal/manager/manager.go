@@ -38,13 +38,11 @@ type manager struct {
 	jobsCtx   context.Context
 	abortJobs context.CancelFunc
 
-	// applying lets one config be taken up at a time. It is taken before mu.
+	// applying lets one config be taken up at a time. It is taken before the monitor's lock.
 	applying sync.Mutex
 
-	// mu guards what follows, and the changing fields of every runner, request and job. Whoever changes
-	// them does it through update, so that await sees it.
-	mu      sync.Mutex
-	changed chan struct{}
+	// monitor guards what follows, and the changing fields of every runner, request and job.
+	monitor *monitor
 	state   state
 	config  *common.Config
 	status  configStatus
@@ -61,7 +59,7 @@ type manager struct {
 func newManager(p platform, systemID string, log logrus.FieldLogger, clk clock.Clock, metrics *metrics) *manager {
 	m := &manager{
 		platform: p, systemID: systemID, log: log, clock: clk, metrics: metrics,
-		changed: make(chan struct{}), state: starting, config: &common.Config{},
+		monitor: newMonitor(clk), state: starting, config: &common.Config{},
 		rotated: map[string]issuedToken{}, lastJob: clk.Now(),
 	}
 	m.jobsCtx, m.abortJobs = context.WithCancel(context.Background())
@@ -75,7 +73,7 @@ func (m *manager) run(ctx context.Context, signals <-chan os.Signal, file config
 	defer stopUpkeep()
 	var tasks sync.WaitGroup
 	tasks.Go(func() {
-		m.until(upkeep, m.stopping)
+		m.monitor.until(upkeep, m.stopping)
 		stopUpkeep()
 	})
 	hangup := make(chan struct{}, 1)
@@ -93,65 +91,7 @@ func (m *manager) run(ctx context.Context, signals <-chan os.Signal, file config
 	return nil
 }
 
-// update makes a change under the lock, and has every await look again.
-func (m *manager) update(change func()) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	change()
-	close(m.changed)
-	m.changed = make(chan struct{})
-}
-
-// view reads under the lock.
-func (m *manager) view(read func()) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	read()
-}
-
-// await blocks until ready, which runs under the lock, says yes; or returns false when ctx ends. It asks
-// again after each update, and at the time that ready gives, if that is not zero.
-func (m *manager) await(ctx context.Context, ready func(now time.Time) (yes bool, again time.Time)) bool {
-	for ctx.Err() == nil {
-		m.mu.Lock()
-		yes, again := ready(m.clock.Now())
-		changed := m.changed
-		m.mu.Unlock()
-		if yes {
-			return true
-		}
-		m.pause(ctx, changed, again)
-	}
-	return false
-}
-
-// pause returns when ctx ends, when changed is closed, or at until if that is not zero.
-func (m *manager) pause(ctx context.Context, changed <-chan struct{}, until time.Time) {
-	var alarm <-chan time.Time
-	if !until.IsZero() {
-		timer := m.clock.NewTimer(until.Sub(m.clock.Now()))
-		defer timer.Stop()
-		alarm = timer.C()
-	}
-	select {
-	case <-ctx.Done():
-	case <-changed:
-	case <-alarm:
-	}
-}
-
-// sleep reports whether ctx outlasted the wait.
-func (m *manager) sleep(ctx context.Context, d time.Duration) bool {
-	m.pause(ctx, nil, m.clock.Now().Add(d))
-	return ctx.Err() == nil
-}
-
-// until is await for a condition that time alone does not change.
-func (m *manager) until(ctx context.Context, condition func() bool) bool {
-	return m.await(ctx, func(time.Time) (bool, time.Time) { return condition(), time.Time{} })
-}
-
-// stopping reports whether a drain or an abort has begun. The caller holds mu.
+// stopping reports whether a drain or an abort has begun. The caller holds the lock.
 func (m *manager) stopping() bool { return m.state == draining || m.state == aborting }
 
 // drain stops asking for jobs and lets the running ones finish. The caller is inside update.

@@ -65,7 +65,7 @@ func (m *manager) send(q *request, now time.Time) (offer network.Offer, cut bool
 		settles = longPollSettles
 	}
 	defer context.AfterFunc(q.wanted, func() {
-		m.pause(ctx, nil, now.Add(settles))
+		m.monitor.pause(ctx, nil, now.Add(settles))
 		cancel()
 	})()
 	offer, err = q.session.RequestJob(ctx, q.lastUpdate)
@@ -83,7 +83,7 @@ func (m *manager) ask(r *runner, q *request, release func()) {
 		return
 	}
 	var job *activeJob
-	m.update(func() {
+	m.monitor.update(func() {
 		r.dropRequest(q)
 		switch {
 		case offer.Job != nil:
@@ -114,7 +114,7 @@ func (m *manager) reject(r *runner, q *request, job *network.UnusableJobError) {
 	log := logOf(m.log, q.session.config()).WithField("job", job.ID)
 	log.WithError(job.Cause).Error("Failing a job that cannot be read")
 	m.failJob(q.session, log, job.ID, job.Token, job.Cause.Error())
-	m.update(func() {
+	m.monitor.update(func() {
 		r.dropRequest(q)
 		m.noteJob(r)
 		m.metrics.jobRejected(q.session.config())

@@ -73,7 +73,7 @@ func (m *manager) rotateTokens(ctx context.Context, file configFile) {
 		}
 		return false, soonest
 	}
-	for m.await(ctx, findDue) {
+	for m.monitor.await(ctx, findDue) {
 		config := due.config()
 		log := logOf(m.log, config).WithField("expires", config.TokenExpiresAt)
 		if spec.RunnerFlag(config, featureflags.DisableAutomaticTokenRotation) {
@@ -117,6 +117,6 @@ func (m *manager) rotate(ctx context.Context, file configFile, s session) error 
 			return fmt.Errorf("the new token is lost; reset it in GitLab: %w", err)
 		}
 		log.WithError(err).Error("The new token is in use but not saved, and a restart would lose it; trying again")
-		m.sleep(ctx, saveRetry)
+		m.monitor.sleep(ctx, saveRetry)
 	}
 }

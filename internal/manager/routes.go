@@ -68,7 +68,7 @@ func (m *manager) page(render func(http.Header) (status int, text string)) http.
 			status int
 			text   string
 		)
-		m.view(func() { status, text = render(w.Header()) })
+		m.monitor.view(func() { status, text = render(w.Header()) })
 		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 		w.WriteHeader(status)
 		_, _ = io.WriteString(w, text)

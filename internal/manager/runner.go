@@ -22,7 +22,7 @@ type runner struct {
 	executor    executor
 	stopPolling context.CancelFunc
 
-	// The manager's lock guards the rest.
+	// The manager's monitor guards the rest.
 	session  session
 	log      logrus.FieldLogger
 	polling  pollSchedule
@@ -60,23 +60,23 @@ func (r *runner) stopAsking() {
 func (m *manager) serve(ctx context.Context, r *runner) {
 	var tasks sync.WaitGroup
 	tasks.Go(func() {
-		for m.checkReadiness(ctx, r); m.sleep(ctx, readinessInterval); {
+		for m.checkReadiness(ctx, r); m.monitor.sleep(ctx, readinessInterval); {
 			m.checkReadiness(ctx, r)
 		}
 	})
-	for m.await(ctx, r.wantsSlot) {
+	for m.monitor.await(ctx, r.wantsSlot) {
 		if q, release := m.prepareRequest(ctx, r); q != nil {
 			tasks.Go(func() { m.ask(r, q, release) })
 		}
 	}
 
 	var removed bool
-	m.view(func() { removed = r.removed })
+	m.monitor.view(func() { removed = r.removed })
 	r.executor.retire(removed)
 	tasks.Wait()
-	m.until(context.WithoutCancel(ctx), func() bool { return len(r.jobs) == 0 })
+	m.monitor.until(context.WithoutCancel(ctx), func() bool { return len(r.jobs) == 0 })
 	r.executor.close()
-	m.update(func() { m.runners = slices.DeleteFunc(m.runners, func(other *runner) bool { return other == r }) })
+	m.monitor.update(func() { m.runners = slices.DeleteFunc(m.runners, func(other *runner) bool { return other == r }) })
 }
 
 // prepareRequest gathers what a request needs: room for its job, a slot, and an executor that is still ready.
@@ -84,7 +84,7 @@ func (m *manager) serve(ctx context.Context, r *runner) {
 func (m *manager) prepareRequest(ctx context.Context, r *runner) (*request, func()) {
 	held, release, err := r.executor.reserve(ctx)
 	if err != nil {
-		m.sleep(ctx, readinessInterval)
+		m.monitor.sleep(ctx, readinessInterval)
 		return nil, nil
 	}
 	q := m.takeSlot(ctx, r)
@@ -94,7 +94,7 @@ func (m *manager) prepareRequest(ctx context.Context, r *runner) (*request, func
 	}
 	release()
 	if q != nil {
-		m.update(func() { r.dropRequest(q) })
+		m.monitor.update(func() { r.dropRequest(q) })
 	}
 	return nil, nil
 }
@@ -105,7 +105,7 @@ func (m *manager) checkReadiness(ctx context.Context, r *runner) bool {
 	if ctx.Err() != nil {
 		return false
 	}
-	m.update(func() {
+	m.monitor.update(func() {
 		was := r.unready
 		r.unready = err
 		switch {

@@ -17,7 +17,7 @@ func (m *manager) supervise(ctx context.Context, signals <-chan os.Signal, hangu
 	stopped := make(chan struct{})
 	go func() {
 		defer close(stopped)
-		m.until(waiting, func() bool { return m.stopping() && len(m.runners) == 0 })
+		m.monitor.until(waiting, func() bool { return m.stopping() && len(m.runners) == 0 })
 	}()
 
 	var overdue <-chan time.Time
@@ -41,12 +41,12 @@ func (m *manager) supervise(ctx context.Context, signals <-chan os.Signal, hangu
 			}
 		case signal == syscall.SIGQUIT:
 			m.log.WithField("jobs", m.jobCount()).Info("Stopping: no new jobs are taken, and running ones may finish")
-			m.update(m.drain)
+			m.monitor.update(m.drain)
 		case overdue != nil:
 			return errors.New("stopped at once by a second signal; pods of running jobs may remain")
 		default:
 			m.log.WithField("jobs", m.jobCount()).Warn("Stopping: aborting running jobs; SIGQUIT would have let them finish")
-			m.update(func() {
+			m.monitor.update(func() {
 				overdue = m.clock.After(m.config.GetShutdownTimeout())
 				m.abort()
 			})
@@ -55,7 +55,7 @@ func (m *manager) supervise(ctx context.Context, signals <-chan os.Signal, hangu
 }
 
 func (m *manager) jobCount() (n int) {
-	m.view(func() {
+	m.monitor.view(func() {
 		for _, r := range m.runners {
 			n += len(r.jobs)
 		}
@@ -74,8 +74,8 @@ func (m *manager) drainWhenIdle(ctx context.Context) {
 		deadline := m.lastJob.Add(m.idleLimit)
 		return !deadline.After(now), deadline
 	}
-	if m.await(ctx, idle) {
+	if m.monitor.await(ctx, idle) {
 		m.log.Infof("Stopping: no job has come for %s", m.idleLimit)
-		m.update(m.drain)
+		m.monitor.update(m.drain)
 	}
 }

@@ -36,11 +36,11 @@ func (r *runner) wantsSlot(now time.Time) (yes bool, again time.Time) {
 // takeSlot waits for the runner's turn, and enters a request in its slot. It returns nil if the runner
 // stops wanting one first.
 func (m *manager) takeSlot(ctx context.Context, r *runner) (taken *request) {
-	m.update(func() { m.queue = append(m.queue, r) })
+	m.monitor.update(func() { m.queue = append(m.queue, r) })
 	leave := func() { m.queue = slices.DeleteFunc(m.queue, func(other *runner) bool { return other == r }) }
-	defer m.update(leave)
+	defer m.monitor.update(leave)
 
-	m.await(ctx, func(now time.Time) (bool, time.Time) {
+	m.monitor.await(ctx, func(now time.Time) (bool, time.Time) {
 		if yes, _ := r.wantsSlot(now); !yes {
 			return true, time.Time{}
 		}
