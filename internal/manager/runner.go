@@ -56,6 +56,18 @@ func (r *runner) stopAsking() {
 	r.withdrawRequests()
 }
 
+// problem says why a runner that should ask for jobs does not, or is empty.
+func (r *runner) problem(now time.Time) string {
+	switch {
+	case r.retired:
+	case r.unready != nil:
+		return r.unready.Error()
+	case r.polling.unhealthy(now):
+		return tokenRefused
+	}
+	return ""
+}
+
 // serve is a runner's whole life. The manager is done when every serve has taken its runner off the list.
 func (m *manager) serve(ctx context.Context, r *runner) {
 	var tasks sync.WaitGroup

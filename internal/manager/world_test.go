@@ -200,7 +200,7 @@ func (w *world) timesLogged(text string) (n int) {
 
 func (w *world) get(path string) (int, string) {
 	recorder := httptest.NewRecorder()
-	w.manager.routes(w.registry).ServeHTTP(recorder, httptest.NewRequestWithContext(w.t.Context(), http.MethodGet, path, nil))
+	routes{w.manager.snapshot, w.registry}.handler().ServeHTTP(recorder, httptest.NewRequestWithContext(w.t.Context(), http.MethodGet, path, nil))
 	body, _ := io.ReadAll(recorder.Body)
 	return recorder.Code, string(body)
 }
