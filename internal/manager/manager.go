@@ -79,7 +79,11 @@ func (m *manager) run(ctx context.Context, signals <-chan os.Signal, file config
 	hangup := make(chan struct{}, 1)
 	if file != nil {
 		tasks.Go(func() { m.watchConfig(upkeep, file, digest, hangup) })
-		tasks.Go(func() { m.rotateTokens(upkeep, file) })
+		rotator := &tokenRotator{
+			monitor: m.monitor, sessions: m.activeSessions, apply: m.applyToken, store: file,
+			clock: m.clock, log: m.log, saves: m.metrics.configSaves, saveErrors: m.metrics.configSaveErrors,
+		}
+		tasks.Go(func() { rotator.run(upkeep) })
 	}
 	if m.idleLimit > 0 {
 		tasks.Go(func() { m.drainWhenIdle(upkeep) })
@@ -89,6 +93,16 @@ func (m *manager) run(ctx context.Context, signals <-chan os.Signal, file config
 	}
 	tasks.Wait()
 	return nil
+}
+
+// activeSessions returns the session of each runner that has not retired. The caller holds the lock.
+func (m *manager) activeSessions() (sessions []session) {
+	for _, r := range m.runners {
+		if !r.retired {
+			sessions = append(sessions, r.session)
+		}
+	}
+	return sessions
 }
 
 // stopping reports whether a drain or an abort has begun. The caller holds the lock.

@@ -78,6 +78,11 @@ type configFile interface {
 	// digest changes when the file's content does.
 	digest() (string, error)
 	load() (*config.Loaded, error)
+	tokenStore
+}
+
+// tokenStore keeps rotated tokens across a restart.
+type tokenStore interface {
 	canSaveToken(token string) error
 	saveToken(old string, t issuedToken) error
 }

@@ -5,7 +5,10 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/sirupsen/logrus"
 	"gitlab.com/gitlab-org/gitlab-runner/helpers/featureflags"
+	"k8s.io/utils/clock"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
@@ -53,43 +56,63 @@ func withLatestToken(entry *common.RunnerConfig, rotated map[string]issuedToken)
 	return entry
 }
 
-// rotateTokens trades in each token before it expires, one at a time.
-func (m *manager) rotateTokens(ctx context.Context, file configFile) {
+// nextRotation returns the first session whose token is due. If none is, it returns nil and the time at which
+// one will be, or zero for never. retryAt holds, by token, the time before which it is not tried again.
+func nextRotation(sessions []session, retryAt map[string]time.Time, now time.Time) (due session, soonest time.Time) {
+	for _, s := range sessions {
+		at := rotationDue(s.config())
+		if at.IsZero() {
+			continue
+		}
+		if at = later(at, retryAt[s.config().Token]); !at.After(now) {
+			return s, time.Time{}
+		}
+		if soonest.IsZero() || at.Before(soonest) {
+			soonest = at
+		}
+	}
+	return nil, soonest
+}
+
+// tokenRotator trades in runner tokens before they expire, and saves the new ones.
+type tokenRotator struct {
+	monitor *monitor
+	// sessions lists those whose tokens are in use. It is called under the monitor's lock.
+	sessions func() []session
+	// apply puts a new token to use. It is called without the lock.
+	apply func(old string, token issuedToken) error
+	store tokenStore
+
+	clock             clock.PassiveClock
+	log               logrus.FieldLogger
+	saves, saveErrors prometheus.Counter
+}
+
+// run rotates the tokens that are due, one at a time, until ctx ends.
+func (t *tokenRotator) run(ctx context.Context) {
 	retryAt := map[string]time.Time{}
 	var due session
 	findDue := func(now time.Time) (_ bool, soonest time.Time) {
-		for _, r := range m.runners {
-			at := rotationDue(r.session.config())
-			if r.retired || at.IsZero() {
-				continue
-			}
-			if at = later(at, retryAt[r.session.config().Token]); !at.After(now) {
-				due = r.session
-				return true, at
-			}
-			if soonest.IsZero() || at.Before(soonest) {
-				soonest = at
-			}
-		}
-		return false, soonest
+		due, soonest = nextRotation(t.sessions(), retryAt, now)
+		return due != nil, soonest
 	}
-	for m.monitor.await(ctx, findDue) {
+	for t.monitor.await(ctx, findDue) {
 		config := due.config()
-		log := logOf(m.log, config).WithField("expires", config.TokenExpiresAt)
+		log := logOf(t.log, config).WithField("expires", config.TokenExpiresAt)
 		if spec.RunnerFlag(config, featureflags.DisableAutomaticTokenRotation) {
 			log.Warnf("The runner's token will expire, and %s is set; `gitlab-runner reset-token` renews it", featureflags.DisableAutomaticTokenRotation)
-		} else if err := m.rotate(ctx, file, due); err != nil {
+		} else if err := t.rotate(ctx, due); err != nil {
 			log.WithError(err).Error("Could not rotate the runner's token")
 		}
-		now := m.clock.Now()
+		now := t.clock.Now()
 		retryAt[config.Token] = now.Add(min(max(config.TokenExpiresAt.Sub(now).Abs()/20, minRotationRetry), maxRotationRetry))
 	}
 }
 
-func (m *manager) rotate(ctx context.Context, file configFile, s session) error {
+func (t *tokenRotator) rotate(ctx context.Context, s session) error {
 	old := s.config().Token
 	// The old token dies at once, so the trade must not begin unless the new one can be kept.
-	if err := file.canSaveToken(old); err != nil {
+	if err := t.store.canSaveToken(old); err != nil {
 		return fmt.Errorf("a new token could not be saved: %w", err)
 	}
 	// Nor may a shutdown cut it between GitLab's answer and the file.
@@ -98,25 +121,25 @@ func (m *manager) rotate(ctx context.Context, file configFile, s session) error 
 		return err
 	}
 	// The file keeps whole seconds, and the reload that follows should find nothing changed.
-	token := issuedToken{identity.Token, m.clock.Now().UTC().Truncate(time.Second), identity.ExpiresAt.UTC().Truncate(time.Second)}
-	log := logOf(m.log, s.config()).WithField("new_token", common.ShortenToken(token.value))
+	token := issuedToken{identity.Token, t.clock.Now().UTC().Truncate(time.Second), identity.ExpiresAt.UTC().Truncate(time.Second)}
+	log := logOf(t.log, s.config()).WithField("new_token", common.ShortenToken(token.value))
 	log.Info("Rotated the runner's token")
 
-	err = m.applyToken(old, token)
+	err = t.apply(old, token)
 	if err != nil {
 		log.WithError(err).Error("The new token will be used from the next reload")
 	}
 
 	for {
-		if err = file.saveToken(old, token); err == nil {
-			m.metrics.configSaves.Inc()
+		if err = t.store.saveToken(old, token); err == nil {
+			t.saves.Inc()
 			return nil
 		}
-		m.metrics.configSaveErrors.Inc()
+		t.saveErrors.Inc()
 		if ctx.Err() != nil {
 			return fmt.Errorf("the new token is lost; reset it in GitLab: %w", err)
 		}
 		log.WithError(err).Error("The new token is in use but not saved, and a restart would lose it; trying again")
-		m.monitor.sleep(ctx, saveRetry)
+		t.monitor.sleep(ctx, saveRetry)
 	}
 }
