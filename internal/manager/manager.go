@@ -78,7 +78,11 @@ func (m *manager) run(ctx context.Context, signals <-chan os.Signal, file config
 	})
 	hangup := make(chan struct{}, 1)
 	if file != nil {
-		tasks.Go(func() { m.watchConfig(upkeep, file, digest, hangup) })
+		watcher := &configWatcher{
+			source: file, apply: m.apply,
+			clock: m.clock, log: m.log, loads: m.metrics.configLoads, loadErrors: m.metrics.configLoadErrors,
+		}
+		tasks.Go(func() { watcher.run(upkeep, digest, hangup) })
 		rotator := &tokenRotator{
 			monitor: m.monitor, sessions: m.activeSessions, apply: m.applyToken, store: file,
 			clock: m.clock, log: m.log, saves: m.metrics.configSaves, saveErrors: m.metrics.configSaveErrors,

@@ -75,10 +75,15 @@ type outcome struct {
 
 // configFile is the config on disk.
 type configFile interface {
+	configSource
+	tokenStore
+}
+
+// configSource reads the config.
+type configSource interface {
 	// digest changes when the file's content does.
 	digest() (string, error)
 	load() (*config.Loaded, error)
-	tokenStore
 }
 
 // tokenStore keeps rotated tokens across a restart.
