@@ -30,6 +30,7 @@ type manager struct {
 	log      logrus.FieldLogger
 	clock    clock.Clock
 	metrics  *metrics
+	slots    *slots
 	// maxJobs is how many jobs to take before draining, and idleLimit how long to wait for one. Zero is no end.
 	maxJobs   int
 	idleLimit time.Duration
@@ -50,8 +51,6 @@ type manager struct {
 	rotated map[string]issuedToken
 	// runners includes those that have left the config and still have jobs.
 	runners []*runner
-	// queue holds the runners that wait for one of the `concurrent` slots, in the order that they came.
-	queue   []*runner
 	taken   int
 	lastJob time.Time
 }
@@ -61,6 +60,11 @@ func newManager(p platform, systemID string, log logrus.FieldLogger, clk clock.C
 		platform: p, systemID: systemID, log: log, clock: clk, metrics: metrics,
 		monitor: newMonitor(clk), state: starting, config: &common.Config{},
 		rotated: map[string]issuedToken{}, lastJob: clk.Now(),
+	}
+	m.slots = &slots{
+		monitor:    m.monitor,
+		concurrent: func() int { return m.config.GetConcurrent() },
+		runners:    func() []*runner { return m.runners },
 	}
 	m.jobsCtx, m.abortJobs = context.WithCancel(context.Background())
 	return m

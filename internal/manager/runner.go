@@ -99,7 +99,7 @@ func (m *manager) prepareRequest(ctx context.Context, r *runner) (*request, func
 		m.monitor.sleep(ctx, readinessInterval)
 		return nil, nil
 	}
-	q := m.takeSlot(ctx, r)
+	q := m.slots.take(ctx, r)
 	if q != nil && m.checkReadiness(ctx, r) && held.Err() == nil {
 		context.AfterFunc(held, q.withdraw)
 		return q, release

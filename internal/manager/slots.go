@@ -7,17 +7,9 @@ import (
 )
 
 // A job, and a request that may bring one, each fill a slot of `concurrent` and of the runner's `limit`.
-// The functions here that take no context run under the manager's lock.
+// The functions here that take no context run under the monitor's lock.
 
 func (r *runner) slotsUsed() int { return len(r.jobs) + len(r.requests) }
-
-func (m *manager) slotsFree() int {
-	free := m.config.GetConcurrent()
-	for _, r := range m.runners {
-		free -= r.slotsUsed()
-	}
-	return free
-}
 
 // canAsk reports whether nothing but its poll schedule and `concurrent` keeps the runner from asking.
 func (r *runner) canAsk(now time.Time) bool {
@@ -33,33 +25,52 @@ func (r *runner) wantsSlot(now time.Time) (yes bool, again time.Time) {
 	return r.canAsk(now) && len(r.requests) < r.polling.window(), time.Time{}
 }
 
-// takeSlot waits for the runner's turn, and enters a request in its slot. It returns nil if the runner
-// stops wanting one first.
-func (m *manager) takeSlot(ctx context.Context, r *runner) (taken *request) {
-	m.monitor.update(func() { m.queue = append(m.queue, r) })
-	leave := func() { m.queue = slices.DeleteFunc(m.queue, func(other *runner) bool { return other == r }) }
-	defer m.monitor.update(leave)
+// slots shares the `concurrent` slots among the runners, in the order that they ask for one.
+type slots struct {
+	monitor *monitor
+	// concurrent and runners are called under the monitor's lock.
+	concurrent func() int
+	runners    func() []*runner
 
-	m.monitor.await(ctx, func(now time.Time) (bool, time.Time) {
+	// queue holds the runners that wait for a slot. The monitor guards it.
+	queue []*runner
+}
+
+func (s *slots) free() int {
+	n := s.concurrent()
+	for _, r := range s.runners() {
+		n -= r.slotsUsed()
+	}
+	return n
+}
+
+// take waits for the runner's turn, and enters a request in its slot. It returns nil if the runner
+// stops wanting one first.
+func (s *slots) take(ctx context.Context, r *runner) (taken *request) {
+	s.monitor.update(func() { s.queue = append(s.queue, r) })
+	leave := func() { s.queue = slices.DeleteFunc(s.queue, func(other *runner) bool { return other == r }) }
+	defer s.monitor.update(leave)
+
+	s.monitor.await(ctx, func(now time.Time) (bool, time.Time) {
 		if yes, _ := r.wantsSlot(now); !yes {
 			return true, time.Time{}
 		}
-		if short := slices.Index(m.queue, r) + 1 - m.slotsFree(); short > 0 {
+		if short := slices.Index(s.queue, r) + 1 - s.free(); short > 0 {
 			if len(r.requests) == 0 {
-				m.reclaim(short)
+				s.reclaim(short)
 			}
 			return false, time.Time{}
 		}
 		leave()
-		taken = r.newRequest(now, m.slotsFree() > m.competingRunners(r, now))
+		taken = r.newRequest(now, s.free() > s.competingRunners(r, now))
 		return true, time.Time{}
 	})
 	return taken
 }
 
 // competingRunners counts the other runners that will need a slot to ask in.
-func (m *manager) competingRunners(r *runner, now time.Time) (n int) {
-	for _, other := range m.runners {
+func (s *slots) competingRunners(r *runner, now time.Time) (n int) {
+	for _, other := range s.runners() {
 		if other != r && len(other.requests) == 0 && other.canAsk(now) {
 			n++
 		}
@@ -68,9 +79,9 @@ func (m *manager) competingRunners(r *runner, now time.Time) (n int) {
 }
 
 // reclaim sees to it that the n oldest long polls are being withdrawn. They were opened while slots were plenty.
-func (m *manager) reclaim(n int) {
+func (s *slots) reclaim(n int) {
 	var polls []*request
-	for _, r := range m.runners {
+	for _, r := range s.runners() {
 		for _, request := range r.requests {
 			if request.isLongPoll() {
 				polls = append(polls, request)
