@@ -75,7 +75,7 @@ func (e *Entry) MergeTemplate(path string) ([]Problem, error) {
 		return nil, err
 	}
 	r := &report{places: doc.places}
-	r.decodeConfig(table{"runners": orEmptyList(doc.values["runners"])})
+	decoder{report: r}.decodeConfig(table{"runners": orEmptyList(doc.values["runners"])})
 	// Entry.Runner checks the keys once they are merged, when a flag may have replaced a wrong value.
 	r.warnings = nil
 	r.faults = slices.DeleteFunc(r.faults, func(p Problem) bool { return strings.HasPrefix(p.Key, "runners[0].") })
@@ -93,7 +93,7 @@ func (e *Entry) MergeTemplate(path string) ([]Problem, error) {
 		}
 	}
 	delete(entries[0], "token")
-	taken := r.fill(runnerSchema(), "runners[0]", e.values, entries[0])
+	taken := fillFromTemplate(r, runnerSchema(), "runners[0]", e.values, entries[0])
 	if len(r.faults) > 0 {
 		return nil, r.refusal(path)
 	}
@@ -108,8 +108,8 @@ func orEmptyList(value any) any {
 	return value
 }
 
-// fill returns the paths of the values that it took from the template.
-func (r *report) fill(s *setting, path string, given, template table) (taken []string) {
+// fillFromTemplate returns the paths of the values that it took from the template.
+func fillFromTemplate(r *report, s *setting, path string, given, template table) (taken []string) {
 	for _, key := range slices.Sorted(maps.Keys(template)) {
 		at := JoinKey(path, key)
 		own, isGiven := given[key]
@@ -120,7 +120,7 @@ func (r *report) fill(s *setting, path string, given, template table) (taken []s
 			given[key], taken = template[key], append(taken, at)
 		case s.isMap():
 		case isTable && fitsTable:
-			taken = append(taken, r.fill(s.child(key), at, ownTable, templateTable)...)
+			taken = append(taken, fillFromTemplate(r, s.child(key), at, ownTable, templateTable)...)
 		case isTable && s.child(key).isMap():
 			r.warn(at, "is %s where a table belongs, so only what the flags and variables say is saved", describe(template[key]))
 		case isTable:

@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"reflect"
 	"slices"
 	"strings"
 
@@ -98,11 +97,11 @@ func parseUpTo(tolerated Severity, source string, data []byte) (*Loaded, error) 
 // build returns an *Error if a fault is more severe than what is tolerated.
 func build(tolerated Severity, source string, values table, at places) (*Loaded, error) {
 	r := &report{places: at}
-	config := r.decodeConfig(values)
+	config := decoder{report: r}.decodeConfig(values)
 	loaded := &Loaded{Source: source, Config: config, All: config.Runners, places: at}
-	r.checkSessionServer(config.SessionServer)
+	checkSessionServer(r, config.SessionServer)
 	for i, runner := range config.Runners {
-		wanted := r.admit(nth("runners", i), runner, config.Labels, loaded.Entries)
+		wanted := admit(r, nth("runners", i), runner, config.Labels, loaded.Entries)
 		loaded.Entries = append(loaded.Entries, Checked{Runner: runner, Skipped: !wanted})
 	}
 	if r.faults.Worst() > tolerated {
@@ -122,18 +121,12 @@ func build(tolerated Severity, source string, values table, at places) (*Loaded,
 	return loaded, nil
 }
 
-func (r *report) decodeConfig(values table) *common.Config {
-	config := &common.Config{}
-	r.decodeTable(schema(), "", values, reflect.ValueOf(config).Elem())
-	return config
-}
-
 func (d *document) decodeUnchecked() *common.Config {
-	return (&report{places: d.places}).decodeConfig(d.values)
+	return decoder{report: &report{places: d.places}}.decodeConfig(d.values)
 }
 
 // admit checks an entry, and reports whether it is meant to ask for jobs, whatever its faults.
-func (r *report) admit(at string, runner *common.RunnerConfig, globalLabels map[string]string, earlier []Checked) bool {
+func admit(r *report, at string, runner *common.RunnerConfig, globalLabels map[string]string, earlier []Checked) bool {
 	written := runner.Token
 	runner.URL, runner.Token = expand(runner.URL), expand(runner.Token)
 
@@ -150,7 +143,7 @@ func (r *report) admit(at string, runner *common.RunnerConfig, globalLabels map[
 		r.warn(at+"."+key, "%s; the entry%s is skipped", reason, named(runner))
 		return false
 	}
-	r.checkRunner(at, runner, globalLabels)
+	checkRunner(r, at, runner, globalLabels)
 
 	switch {
 	case runner.Token == "" && slices.ContainsFunc(r.faults, func(p Problem) bool { return p.Key == at+".token" }):
@@ -164,8 +157,8 @@ func (r *report) admit(at string, runner *common.RunnerConfig, globalLabels map[
 		r.warn(at+".token", "an earlier entry has the same token, so this one is skipped; was the runner registered twice?")
 	default:
 		// Only here, since register may yet give a template its cache's keys from the environment.
-		r.checkCache(at+".cache", &runner.Cache)
-		r.checkTLSFiles(at, runner)
+		checkCache(r, at+".cache", &runner.Cache)
+		checkTLSFiles(r, at, runner)
 		return true
 	}
 	return false

@@ -6,7 +6,7 @@ import (
 )
 
 // checkSessionServer only warns, since jobs can do without a terminal.
-func (r *report) checkSessionServer(s common.SessionServer) {
+func checkSessionServer(r *report, s common.SessionServer) {
 	switch address, err := sessionserver.PublicAddress(s); {
 	case err != nil:
 		r.warn("session_server", "offers no web terminal: %v", err)

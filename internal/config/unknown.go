@@ -22,11 +22,11 @@ var commonMistakes = map[string]string{
 	"postclonescript": "it is now named post_get_sources_script",
 }
 
-// unknownKey warns of a key that its table does not have, unless it is upstream's and harmless.
-func (r *report) unknownKey(in *setting, path, key string, value any) {
+// checkUnknownKey warns of a key that its table does not have, unless it is upstream's and harmless.
+func checkUnknownKey(r *report, in *setting, path, key string, value any) {
 	name := JoinKey(in.path, strings.ToLower(key))
 	if _, listed := unsupportedKey(name); listed {
-		r.checkSupported(name, path, value)
+		checkSupported(r, name, path, value)
 		return
 	}
 	values, isTable := value.(table)
@@ -38,7 +38,7 @@ func (r *report) unknownKey(in *setting, path, key string, value any) {
 	}
 
 	message := "unknown key, ignored"
-	if advice := r.suggest(in, key); advice != "" {
+	if advice := suggest(r, in, key); advice != "" {
 		message += "; " + advice
 	} else if isTable && len(values) == 0 {
 		return
@@ -47,7 +47,7 @@ func (r *report) unknownKey(in *setting, path, key string, value any) {
 }
 
 // suggest says what the author probably meant: the same key in another table, or a similar one.
-func (r *report) suggest(in *setting, key string) string {
+func suggest(r *report, in *setting, key string) string {
 	if !r.wantsAdvice() {
 		return ""
 	}

@@ -122,7 +122,7 @@ func unsupportedKey(path string) (Unsupported, bool) {
 }
 
 // checkSupported warns of a key without effect, unless its value asks for nothing.
-func (r *report) checkSupported(name, path string, value any) {
+func checkSupported(r *report, name, path string, value any) {
 	entry, listed := unsupportedKey(name)
 	if !listed || entry.Name != name {
 		return
@@ -133,7 +133,7 @@ func (r *report) checkSupported(name, path string, value any) {
 }
 
 // checkFeatureFlags warns of the flags that a runner sets to no effect.
-func (r *report) checkFeatureFlags(path string, runner *common.RunnerConfig) {
+func checkFeatureFlags(r *report, path string, runner *common.RunnerConfig) {
 	values, keys := flagDefaults(), map[string]string{}
 	known := slices.Sorted(maps.Keys(values))
 

@@ -27,9 +27,9 @@ const (
 )
 
 // checkRunner applies the rules that span several keys. The rules for one key are in its tags.
-func (r *report) checkRunner(at string, runner *common.RunnerConfig, globalLabels map[string]string) {
-	r.checkCredentials(at, runner)
-	r.checkFeatureFlags(at, runner)
+func checkRunner(r *report, at string, runner *common.RunnerConfig, globalLabels map[string]string) {
+	checkCredentials(r, at, runner)
+	checkFeatureFlags(r, at, runner)
 
 	labels := map[string]string{}
 	maps.Copy(labels, globalLabels)
@@ -47,24 +47,24 @@ func (r *report) checkRunner(at string, runner *common.RunnerConfig, globalLabel
 	}
 
 	at, k := at+".kubernetes", &runner.Kubernetes
-	r.checkRequests(at, k)
-	r.checkAnnotationSize(at+".pod_annotations", k.PodAnnotations)
-	r.checkAnnotationSize(at+".running_pod_annotations", k.RunningPodAnnotations)
-	r.checkAnnotationSize(at+".running_manager_annotations", k.RunningManagerAnnotations)
+	checkRequests(r, at, k)
+	checkAnnotationSize(r, at+".pod_annotations", k.PodAnnotations)
+	checkAnnotationSize(r, at+".running_pod_annotations", k.RunningPodAnnotations)
+	checkAnnotationSize(r, at+".running_manager_annotations", k.RunningManagerAnnotations)
 	if k.Autoscaler != nil {
-		r.checkAnnotationSize(at+".autoscaler.pause_pod_annotations", k.Autoscaler.PausePodAnnotations)
-		r.checkPrepull(at+".autoscaler", k)
+		checkAnnotationSize(r, at+".autoscaler.pause_pod_annotations", k.Autoscaler.PausePodAnnotations)
+		checkPrepull(r, at+".autoscaler", k)
 	}
 	if k.Reaper != nil {
-		r.checkReaper(at+".reaper", k.Reaper, k.GetPollTimeout())
+		checkReaper(r, at+".reaper", k.Reaper, k.GetPollTimeout())
 	}
 	for i, patch := range k.PodSpec {
-		r.checkPatch(nth(at+".pod_spec", i), patch)
+		checkPatch(r, nth(at+".pod_spec", i), patch)
 	}
 }
 
 // checkCredentials never quotes the values: either may hold a secret.
-func (r *report) checkCredentials(at string, runner *common.RunnerConfig) {
+func checkCredentials(r *report, at string, runner *common.RunnerConfig) {
 	address, err := url.Parse(runner.URL)
 	valid := err == nil && address.Host != "" && (address.Scheme == "http" || address.Scheme == "https")
 	if runner.URL != "" && !valid {
@@ -84,14 +84,14 @@ func (r *report) checkCredentials(at string, runner *common.RunnerConfig) {
 	}
 }
 
-func (r *report) checkTLSFiles(at string, runner *common.RunnerConfig) {
+func checkTLSFiles(r *report, at string, runner *common.RunnerConfig) {
 	for _, fault := range network.CheckTLSFiles(runner, CertsDir()) {
 		r.fault(at+"."+fault.Key, "%v", fault.Err)
 	}
 }
 
 // checkRequests only warns, because a job's overwrites or a patch may still fix the pair.
-func (r *report) checkRequests(at string, k *common.KubernetesConfig) {
+func checkRequests(r *report, at string, k *common.KubernetesConfig) {
 	settings := runnerSchema().child("kubernetes")
 	valueOf := func(s *setting) string { return reflect.ValueOf(k).Elem().FieldByIndex(s.field.Index).String() }
 	for _, request := range settings.children {
@@ -108,7 +108,7 @@ func (r *report) checkRequests(at string, k *common.KubernetesConfig) {
 	}
 }
 
-func (r *report) checkAnnotationSize(at string, annotations map[string]string) {
+func checkAnnotationSize(r *report, at string, annotations map[string]string) {
 	size := 0
 	for key, value := range annotations {
 		size += len(key) + len(value)
@@ -118,7 +118,7 @@ func (r *report) checkAnnotationSize(at string, annotations map[string]string) {
 	}
 }
 
-func (r *report) checkPrepull(at string, k *common.KubernetesConfig) {
+func checkPrepull(r *report, at string, k *common.KubernetesConfig) {
 	images, recent := k.Autoscaler.PrepullImages, k.Autoscaler.PrepullRecent
 	if len(images) > imagelist.MaxConfigured {
 		r.fault(at+".prepull_images", "has %d images; the limit is %d", len(images), imagelist.MaxConfigured)
@@ -134,7 +134,7 @@ func (r *report) checkPrepull(at string, k *common.KubernetesConfig) {
 	}
 }
 
-func (r *report) checkReaper(at string, reaper *common.KubernetesReaperConfig, pollTimeout time.Duration) {
+func checkReaper(r *report, at string, reaper *common.KubernetesReaperConfig, pollTimeout time.Duration) {
 	if busy, idle := reaper.GetBusyMaxAge(), reaper.GetIdleMaxAge(); busy < idle {
 		r.fault(at+".busy_max_age", "%s is below idle_max_age (%s), so a running job would go sooner than a finished one; "+
 			"raise busy_max_age or lower idle_max_age", busy, idle)
@@ -145,7 +145,7 @@ func (r *report) checkReaper(at string, reaper *common.KubernetesReaperConfig, p
 	}
 }
 
-func (r *report) checkPatch(at string, patch common.KubernetesPodSpec) {
+func checkPatch(r *report, at string, patch common.KubernetesPodSpec) {
 	switch {
 	case patch.Patch != "" && patch.PatchPath != "":
 		r.fault(at, "has both patch and patch_path; keep one")
