@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/autoscaler"
+	"github.com/gitlabrunner/gitlab-runner/internal/pausepod"
 	"github.com/gitlabrunner/gitlab-runner/internal/placement"
 )
 
@@ -54,7 +55,7 @@ func checkPauseConstraints(a *autoscaler.Admission, view nodeView) []Check {
 	if len(extra) == 0 {
 		return nil
 	}
-	message, fix := "after admission, only the pause pod "+strings.Join(extra, " and "), a.MetadataHint()
+	message, fix := "after admission, only the pause pod "+strings.Join(extra, " and "), pausepod.MetadataHint(a.Job, a.Pause)
 	label, contradicts := placement.Contradiction(&a.Pause.Spec)
 	switch {
 	case contradicts:

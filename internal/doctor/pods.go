@@ -19,6 +19,7 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
 	"github.com/gitlabrunner/gitlab-runner/internal/kube"
+	"github.com/gitlabrunner/gitlab-runner/internal/pausepod"
 )
 
 // refusals maps words of the API server's refusal to the fix for it. The first match counts.
@@ -70,7 +71,7 @@ func checkPods(ctx context.Context, client *cluster.Client, runner *common.Runne
 func checkPausePod(ctx context.Context, client *cluster.Client, pool *appsv1.Deployment, a *autoscaler.Admission) []Check {
 	sent := &corev1.Pod{Spec: pool.Spec.Template.Spec}
 	checks := []Check{
-		checkClass(ctx, client, sent.Spec.PriorityClassName, "pause pods", a.PauseErr, autoscaler.DefaultPriorityClass(pool)),
+		checkClass(ctx, client, sent.Spec.PriorityClassName, "pause pods", a.PauseErr, pausepod.DefaultPriorityClass(pool)),
 		admitted("pause pod", a.Pause, a.PauseErr, pool.Namespace),
 	}
 	for _, secret := range readPullSecrets(ctx, client, pool.Namespace, cmp.Or(a.Pause, sent), nil) {

@@ -13,12 +13,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
+	"github.com/gitlabrunner/gitlab-runner/internal/pausepod"
 	"github.com/gitlabrunner/gitlab-runner/internal/placement"
 )
 
@@ -45,7 +45,7 @@ func DryRun(ctx context.Context, client *cluster.Client, runner *common.RunnerCo
 	pool.Spec.Template.Spec.PriorityClassName = ""
 	a = dryRun(ctx, client, runner.Kubernetes.GetNamespace(), job, pool)
 	if a.Pause != nil {
-		a.Pause.Spec.Priority = new(int32(idlePriority))
+		a.Pause.Spec.Priority = new(int32(pausepod.DefaultPriority))
 	}
 	return a, nil
 }
@@ -79,7 +79,7 @@ func (a *Admission) Findings() []Finding {
 	job, pause := &a.Job.Spec, &a.Pause.Spec
 	if gaps := placementGaps(job, pause); len(gaps) > 0 {
 		findings = append(findings, Finding{KindMisplaced, "Pause pods may land where a job's pod could not: " +
-			"after admission, " + strings.Join(gaps, "; ") + ". " + a.MetadataHint()})
+			"after admission, " + strings.Join(gaps, "; ") + ". " + pausepod.MetadataHint(a.Job, a.Pause)})
 	}
 	if gaps := sizeGaps(job, pause); len(gaps) > 0 {
 		findings = append(findings, Finding{KindTooSmall, "Pause pods hold too little room: after admission, " +
@@ -112,23 +112,6 @@ func placementGaps(job, pause *corev1.PodSpec) []string {
 			job.SchedulerName, pause.SchedulerName))
 	}
 	return gaps
-}
-
-// MetadataHint names the likely cause of a difference: metadata that a webhook acts on. Both pods must be admitted.
-func (a *Admission) MetadataHint() string {
-	keys := append(differingKeys(a.Job.Annotations, a.Pause.Annotations), differingKeys(a.Job.Labels, a.Pause.Labels)...)
-	hint := "If a webhook places pods by their metadata, " +
-		"give pause pods the same in pause_pod_annotations or pause_pod_labels"
-	if len(keys) > 0 {
-		hint += " (they differ in " + strings.Join(keys, ", ") + ")"
-	}
-	return hint
-}
-
-func differingKeys(a, b map[string]string) []string {
-	return slices.DeleteFunc(sets.List(sets.KeySet(a).Union(sets.KeySet(b))), func(key string) bool {
-		return a[key] == b[key] || key == "pod" || podspec.IsReserved(key)
-	})
 }
 
 func sizeGaps(job, pause *corev1.PodSpec) []string {

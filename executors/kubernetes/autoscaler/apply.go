@@ -12,6 +12,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/gitlabrunner/gitlab-runner/internal/pausepod"
 )
 
 // write is a successful write of the owned pool. The server adds defaults, so stored differs from sent.
@@ -112,7 +114,7 @@ func (r *reconciler) syncInherited(ctx context.Context, d *appsv1.Deployment, si
 		setReplicas(d, size)
 		if r.desired != nil {
 			// A label policy may refuse the write if an earlier release has made the pool.
-			d.Labels = labels.Merge(configuredLabels(r.desired), d.Labels)
+			d.Labels = labels.Merge(pausepod.ConfiguredLabels(r.desired), d.Labels)
 		}
 		_, err = r.save(ctx, d, ours, now)
 	}

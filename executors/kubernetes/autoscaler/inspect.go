@@ -10,13 +10,13 @@ import (
 	"github.com/sirupsen/logrus"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	schedulingv1 "k8s.io/api/scheduling/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
+	"github.com/gitlabrunner/gitlab-runner/internal/pausepod"
 	"github.com/gitlabrunner/gitlab-runner/internal/placement"
 )
 
@@ -29,8 +29,6 @@ const (
 	inspectionTimeout = 5 * time.Second
 	// nodeReadLimit bounds the nodes read for one count of misplaced pods.
 	nodeReadLimit = 50
-	// idlePriority is below that of a pod with no class, and above -10, where cluster-autoscaler stops adding nodes.
-	idlePriority = -1
 )
 
 // inspectedKinds are the problems that an inspector raises and clears.
@@ -81,15 +79,6 @@ func (in *inspector) inspect(ctx context.Context, client *cluster.Client, pools 
 	}
 }
 
-// DefaultPriorityClass returns the class that the runner creates for a pool whose config names none.
-func DefaultPriorityClass(pool *appsv1.Deployment) *schedulingv1.PriorityClass {
-	return &schedulingv1.PriorityClass{
-		ObjectMeta:  metav1.ObjectMeta{Name: common.DefaultPausePodPriorityClassName, Labels: configuredLabels(pool)},
-		Value:       idlePriority,
-		Description: "Pods that hold room for GitLab CI jobs and yield it to any other pod.",
-	}
-}
-
 func (in *inspector) ensurePriorityClass(ctx context.Context, client *cluster.Client) {
 	name := in.desired.Spec.Template.Spec.PriorityClassName
 	if name != common.DefaultPausePodPriorityClassName {
@@ -99,11 +88,11 @@ func (in *inspector) ensurePriorityClass(ctx context.Context, client *cluster.Cl
 	_, err := client.Scheduling.PriorityClasses().Get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		// RBAC: create priorityclasses.scheduling.k8s.io
-		_, err = client.Scheduling.PriorityClasses().Create(ctx, DefaultPriorityClass(in.desired), metav1.CreateOptions{})
+		_, err = client.Scheduling.PriorityClasses().Create(ctx, pausepod.DefaultPriorityClass(in.desired), metav1.CreateOptions{})
 	}
 	if isPermanent(err) {
 		in.problems.raise(kindPriorityClass, "Cannot make sure that the pause pods' priority class exists; "+
-			"if it does not, run `kubectl create priorityclass %s --value=%d`: %v", name, idlePriority, err)
+			"if it does not, run `kubectl create priorityclass %s --value=%d`: %v", name, pausepod.DefaultPriority, err)
 	}
 }
 

@@ -16,6 +16,7 @@ import (
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
+	"github.com/gitlabrunner/gitlab-runner/internal/pausepod"
 	"github.com/gitlabrunner/gitlab-runner/internal/sizing"
 )
 
@@ -95,17 +96,10 @@ func buildDeployment(runner *common.RunnerConfig, systemID string, job *corev1.P
 	}
 }
 
-// configuredLabels returns the pause_pod_labels that d was built with.
-func configuredLabels(d *appsv1.Deployment) map[string]string {
-	configured := maps.Clone(d.Spec.Template.Labels)
-	maps.DeleteFunc(configured, func(key, _ string) bool { return podspec.IsReserved(key) })
-	return configured
-}
-
 // updatedLabels returns the labels that live should have. Those that others have put on it stay, and those
 // that have left pause_pod_labels go.
 func updatedLabels(live, desired *appsv1.Deployment) map[string]string {
-	kept, before := maps.Clone(live.Labels), configuredLabels(live)
+	kept, before := maps.Clone(live.Labels), pausepod.ConfiguredLabels(live)
 	maps.DeleteFunc(kept, func(key, value string) bool { return labels.Set(before).Has(key) && before[key] == value })
 	return labels.Merge(kept, desired.Labels)
 }

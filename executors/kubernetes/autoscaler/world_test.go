@@ -25,6 +25,7 @@ import (
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
+	"github.com/gitlabrunner/gitlab-runner/internal/pausepod"
 )
 
 // world runs managers against a model of one namespace, a second at a time, so that hours of
@@ -196,7 +197,7 @@ type pods struct {
 func (p pods) Create(_ context.Context, pod *corev1.Pod, _ metav1.CreateOptions) (*corev1.Pod, error) {
 	p.w.calls++
 	if pod.Labels[labelPausePod] != "" {
-		pod.Spec.Priority = new(int32(idlePriority))
+		pod.Spec.Priority = new(int32(pausepod.DefaultPriority))
 	}
 	return pod, nil
 }
