@@ -13,6 +13,7 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/podspec"
 	"github.com/gitlabrunner/gitlab-runner/internal/placement"
+	"github.com/gitlabrunner/gitlab-runner/internal/poolrecord"
 )
 
 const fleetsCheck = "shared nodes"
@@ -27,7 +28,7 @@ func checkFleets(ctx context.Context, client *cluster.Client, runner *common.Run
 	pools, unseen := listPools(ctx, client, k.GetNamespace())
 	var checks []Check
 	for i := range pools {
-		if pool := &pools[i]; !autoscaler.IsPoolOf(runner, pool) {
+		if pool := &pools[i]; !poolrecord.RegistrationOf(runner).Matches(pool) {
 			checks = append(checks, compareWithPool(k.Autoscaler, a, pool.Namespace+"/"+pool.Name, pausePodOf(ctx, client, pool))...)
 		}
 	}

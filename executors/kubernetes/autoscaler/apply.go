@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/gitlabrunner/gitlab-runner/internal/pausepod"
+	"github.com/gitlabrunner/gitlab-runner/internal/poolrecord"
 )
 
 // write is a successful write of the owned pool. The server adds defaults, so stored differs from sent.
@@ -24,7 +25,7 @@ type write struct {
 
 // covers reports whether neither the live pool nor the wanted one has changed since w.
 func (w write) covers(live, wanted *appsv1.Deployment) bool {
-	return w.stored != nil && !shrinkRequested(live) && maps.Equal(live.Labels, w.stored.Labels) &&
+	return w.stored != nil && !poolrecord.ShrinkRequested(live) && maps.Equal(live.Labels, w.stored.Labels) &&
 		equality.Semantic.DeepEqual(live.Spec, w.stored.Spec) && equality.Semantic.DeepEqual(wanted.Spec, w.sent.Spec)
 }
 
@@ -33,11 +34,11 @@ func (w write) covers(live, wanted *appsv1.Deployment) bool {
 func (r *reconciler) updateDemand(ctx context.Context, pools classification, now time.Time) need {
 	r.demand.setReady(pools.ready(), now)
 	for _, d := range pools.held() {
-		if holderOf(d) != r.holder {
-			r.demand.inheritCooldown(readRecord(d).Cooldown)
+		if poolrecord.HolderOf(d) != r.holder {
+			r.demand.inheritCooldown(poolrecord.Read(d).Cooldown)
 		}
 	}
-	requested := slices.ContainsFunc(pools.held(), shrinkRequested)
+	requested := slices.ContainsFunc(pools.held(), poolrecord.ShrinkRequested)
 	if requested {
 		r.demand.recordQuotaRefusal()
 	}
@@ -57,13 +58,13 @@ func (r *reconciler) updateDemand(ctx context.Context, pools classification, now
 // requestShrink asks the holder of d to shrink it, or shrinks it if it has been released. A failure can
 // be ignored, because the job's next refusal brings another try.
 func (r *reconciler) requestShrink(ctx context.Context, d *appsv1.Deployment) {
-	switch theirs, existing := readRecord(d), countPods(d).existing; {
-	case !theirs.known() || existing == 0:
+	switch theirs, existing := poolrecord.Read(d), countPods(d).existing; {
+	case !theirs.Known() || existing == 0:
 		return
 	case theirs.Released:
 		setReplicas(d, existing-1)
 	default:
-		metav1.SetMetaDataAnnotation(&d.ObjectMeta, annotationShrinkRequest, r.clock.Now().UTC().Format(time.RFC3339))
+		metav1.SetMetaDataAnnotation(&d.ObjectMeta, poolrecord.AnnotationShrinkRequest, r.clock.Now().UTC().Format(time.RFC3339))
 	}
 	if _, err := r.deployments.update(ctx, d); err != nil {
 		r.log.WithError(err).Debug("Cannot ask another pool to give way")
@@ -104,13 +105,13 @@ func (r *reconciler) apply(ctx context.Context, pools classification, n need, no
 	return nil
 }
 
-func (r *reconciler) syncInherited(ctx context.Context, d *appsv1.Deployment, size int, ours record, now time.Time) error {
-	takingOver := holderOf(d) != r.holder
+func (r *reconciler) syncInherited(ctx context.Context, d *appsv1.Deployment, size int, ours poolrecord.Record, now time.Time) error {
+	takingOver := poolrecord.HolderOf(d) != r.holder
 	var err error
 	switch {
 	case size == 0:
 		err = r.deployments.delete(ctx, d)
-	case takingOver || size != replicas(d) || heartbeatAge(d, now) >= heartbeatInterval:
+	case takingOver || size != replicas(d) || poolrecord.HeartbeatAge(d, now) >= heartbeatInterval:
 		setReplicas(d, size)
 		if r.desired != nil {
 			// A label policy may refuse the write if an earlier release has made the pool.
@@ -126,7 +127,7 @@ func (r *reconciler) syncInherited(ctx context.Context, d *appsv1.Deployment, si
 
 // syncOwned creates the owned pool if live is nil. Otherwise it writes the pool if that has drifted, should
 // change, or needs a heartbeat. Each write has the whole spec, which replaces pods only if the template differs.
-func (r *reconciler) syncOwned(ctx context.Context, live *appsv1.Deployment, size int, ours record, now time.Time) error {
+func (r *reconciler) syncOwned(ctx context.Context, live *appsv1.Deployment, size int, ours poolrecord.Record, now time.Time) error {
 	if live != nil && !equality.Semantic.DeepEqual(live.Spec.Selector, r.desired.Spec.Selector) {
 		if err := r.remove(ctx, live, "its selector is wrong and cannot be changed"); err != nil {
 			return err
@@ -140,7 +141,7 @@ func (r *reconciler) syncOwned(ctx context.Context, live *appsv1.Deployment, siz
 		live.ObjectMeta.DeepCopyInto(&wanted.ObjectMeta)
 		wanted.Labels = updatedLabels(live, r.desired)
 	}
-	takingOver := live != nil && holderOf(live) != r.holder
+	takingOver := live != nil && poolrecord.HolderOf(live) != r.holder
 	unchanged := live != nil && !takingOver && r.ns.lastWrite.covers(live, wanted)
 	if unchanged && now.Sub(r.ns.lastWrite.at) < heartbeatInterval {
 		return nil
@@ -166,8 +167,8 @@ func (r *reconciler) syncOwned(ctx context.Context, live *appsv1.Deployment, siz
 }
 
 // save creates or updates d, with our record and a heartbeat.
-func (r *reconciler) save(ctx context.Context, d *appsv1.Deployment, ours record, now time.Time) (*appsv1.Deployment, error) {
-	if err := ours.writeTo(d, now); err != nil {
+func (r *reconciler) save(ctx context.Context, d *appsv1.Deployment, ours poolrecord.Record, now time.Time) (*appsv1.Deployment, error) {
+	if err := ours.Annotate(d, now); err != nil {
 		return nil, err
 	}
 	r.lifecycle = holding

@@ -7,6 +7,8 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/gitlabrunner/gitlab-runner/internal/poolrecord"
 )
 
 // moveTimeout is how long inherited pods stay if their replacements do not start.
@@ -77,8 +79,8 @@ func countPods(pools ...*appsv1.Deployment) (total podCounts) {
 func largestHolder(pools []*appsv1.Deployment) (most podCounts) {
 	byHolder := map[string][]*appsv1.Deployment{}
 	for _, d := range pools {
-		byHolder[holderOf(d)] = append(byHolder[holderOf(d)], d)
-		n := countPods(byHolder[holderOf(d)]...)
+		byHolder[poolrecord.HolderOf(d)] = append(byHolder[poolrecord.HolderOf(d)], d)
+		n := countPods(byHolder[poolrecord.HolderOf(d)]...)
 		most = podCounts{max(most.replicas, n.replicas), max(most.existing, n.existing), max(most.ready, n.ready)}
 	}
 	return most

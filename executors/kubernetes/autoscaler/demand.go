@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"k8s.io/utils/clock"
+
+	"github.com/gitlabrunner/gitlab-runner/internal/poolrecord"
 )
 
 const (
@@ -24,7 +26,7 @@ type demand struct {
 
 	mu       sync.Mutex
 	schedule schedule
-	cooldown cooldown
+	cooldown poolrecord.Cooldown
 	quota    quotaBackoff
 	health   health
 	// arrivals counts the times that jobs rose, and ready is the number of pause pods last seen running.
@@ -47,7 +49,7 @@ type reservation struct{ revoke context.CancelFunc }
 type need struct {
 	// desiredSize is what the policy asks for. target is that size after the cooldown and the quota back-off.
 	desiredSize, target int
-	cooldown            cooldown
+	cooldown            poolrecord.Cooldown
 	health              health
 	quotaLimited        bool
 	// urgent is set when a pass is needed even if target has not changed.
@@ -96,7 +98,7 @@ func (d *demand) setReady(ready int, listed time.Time) {
 }
 
 // inheritCooldown carries on with a predecessor's cooldown, if that keeps more pods under the same policies.
-func (d *demand) inheritCooldown(c cooldown) {
+func (d *demand) inheritCooldown(c poolrecord.Cooldown) {
 	d.update(func(now time.Time) {
 		if c.Size > d.cooldown.Size && c.Schedule == d.schedule.digest && now.Before(c.Until) {
 			d.cooldown = c

@@ -6,6 +6,7 @@ import (
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
+	"github.com/gitlabrunner/gitlab-runner/internal/poolrecord"
 )
 
 // Forecast returns the pool's size in each minute from start until end, while the runner has a
@@ -16,7 +17,7 @@ func Forecast(config *common.KubernetesAutoscalerConfig, jobs int, start, end ti
 		return nil, err
 	}
 	var sizes []int
-	var c cooldown
+	var c poolrecord.Cooldown
 	// Begin a day early, because idle_time carries a size over into the first minutes.
 	for t := start.Add(-24 * time.Hour); t.Before(end); t = t.Add(time.Minute) {
 		c = schedule.next(c, jobs, t)
@@ -49,7 +50,7 @@ func Live(ctx context.Context, client *cluster.Client, runner *common.RunnerConf
 		if me.sameRegistration(&d) {
 			statuses = append(statuses, Status{
 				Name: d.Name, Ready: countPods(&d).ready, Wanted: replicas(&d),
-				Silence: heartbeatAge(&d, now), Released: readRecord(&d).Released, Refusal: replicaFailure(&d).Message,
+				Silence: poolrecord.HeartbeatAge(&d, now), Released: poolrecord.Read(&d).Released, Refusal: replicaFailure(&d).Message,
 			})
 		}
 	}

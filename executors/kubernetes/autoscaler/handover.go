@@ -7,6 +7,8 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/gitlabrunner/gitlab-runner/internal/poolrecord"
 )
 
 const (
@@ -87,7 +89,7 @@ func (s snapshot) observe(listing []appsv1.Deployment, me identity, target int, 
 	}
 	for i := range listing {
 		d := &listing[i]
-		heartbeat := d.Annotations[annotationHeartbeat] + d.Annotations[annotationRecord]
+		heartbeat := d.Annotations[poolrecord.AnnotationHeartbeat] + d.Annotations[poolrecord.AnnotationRecord]
 		p, seen := previous[d.UID]
 		if !seen || p.heartbeat != heartbeat {
 			p = observation{heartbeat: heartbeat, since: now, renewed: seen}
@@ -120,7 +122,7 @@ func (s snapshot) classify() (classification, phase) {
 
 func (s snapshot) ownershipOf(p observation, predecessor string) ownership {
 	d, sameRunner := p.deployment, s.sameRunner(p)
-	ours := holderOf(d) == s.me.record.Holder || holderOf(d) == predecessor
+	ours := poolrecord.HolderOf(d) == s.me.record.Holder || poolrecord.HolderOf(d) == predecessor
 	switch {
 	case d.DeletionTimestamp != nil:
 		return terminating
@@ -153,11 +155,11 @@ func (s snapshot) predecessor() string {
 		d := p.deployment
 		mayResize := s.target >= replicas(d) || s.now.Sub(p.since) >= confirmTimeout
 		switch {
-		case holderOf(d) == s.me.record.Holder:
-		case d.Name == s.me.name && (!readRecord(d).known() || s.isVacant(p, 0) || s.mayBeFormerSelf(p) && mayResize):
-			return holderOf(d)
+		case poolrecord.HolderOf(d) == s.me.record.Holder:
+		case d.Name == s.me.name && (!poolrecord.Read(d).Known() || s.isVacant(p, 0) || s.mayBeFormerSelf(p) && mayResize):
+			return poolrecord.HolderOf(d)
 		case s.phase.awaiting() && s.sameRunner(p) && s.isVacant(p, 0):
-			found = holderOf(d)
+			found = poolrecord.HolderOf(d)
 		}
 	}
 	return found
@@ -165,7 +167,7 @@ func (s snapshot) predecessor() string {
 
 // sameRunner reports whether p belongs to our runner, under this registration or an earlier one.
 func (s snapshot) sameRunner(p observation) bool {
-	ours, theirs := s.me.record, readRecord(p.deployment)
+	ours, theirs := s.me.record, poolrecord.Read(p.deployment)
 	sameWorkload := ours.WorkloadKey != "" && theirs.WorkloadKey == ours.WorkloadKey
 	// A live holder in our own pod is a second runner with the same name, not an earlier registration.
 	return s.me.sameRegistration(p.deployment) || sameWorkload && (theirs.Pod != ours.Pod || s.isVacant(p, 0))
@@ -176,14 +178,14 @@ func (s snapshot) mayBeFormerSelf(p observation) bool { return s.phase.confirmin
 
 // mayBeLeaving reports whether the holder of p could still turn out to be our predecessor.
 func (s snapshot) mayBeLeaving(p observation) bool {
-	waited, rollout := s.now.Sub(s.started), otherRevision(s.me.record.Pod, readRecord(p.deployment).Pod)
+	waited, rollout := s.now.Sub(s.started), otherRevision(s.me.record.Pod, poolrecord.Read(p.deployment).Pod)
 	return waited < overlapTimeout || waited < rolloutTimeout && (rollout || !p.renewed)
 }
 
 // isVacant reports whether p has had no holder for at least delay.
 func (s snapshot) isVacant(p observation, delay time.Duration) bool {
-	switch r := readRecord(p.deployment); {
-	case !r.known():
+	switch r := poolrecord.Read(p.deployment); {
+	case !r.Known():
 		return s.isSilent(p, upstreamVacantAfter)
 	case r.Released:
 		return s.now.Sub(p.since) >= delay
@@ -193,16 +195,16 @@ func (s snapshot) isVacant(p observation, delay time.Duration) bool {
 }
 
 func (s snapshot) isAbandoned(p observation) bool {
-	if readRecord(p.deployment).known() {
+	if poolrecord.Read(p.deployment).Known() {
 		return s.isSilent(p, abandonedAfter)
 	}
-	return heartbeatAge(p.deployment, s.now) > 0 && s.isSilent(p, upstreamAbandonedAfter)
+	return poolrecord.HeartbeatAge(p.deployment, s.now) > 0 && s.isSilent(p, upstreamAbandonedAfter)
 }
 
 // isSilent reports whether p has had no heartbeat for limit. The holder's clock may be behind ours, so an old
 // timestamp counts only once we have seen a heartbeat missed, or at start if skew cannot explain it.
 func (s snapshot) isSilent(p observation, limit time.Duration) bool {
-	watched, age := s.now.Sub(p.since), heartbeatAge(p.deployment, s.now)
+	watched, age := s.now.Sub(p.since), poolrecord.HeartbeatAge(p.deployment, s.now)
 	trustAge := watched >= heartbeatInterval+5*time.Second || s.phase == phaseStarting && age >= maxClockSkew
 	return watched >= limit || trustAge && age >= limit
 }

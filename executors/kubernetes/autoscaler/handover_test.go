@@ -11,13 +11,15 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/gitlabrunner/gitlab-runner/internal/poolrecord"
 )
 
 // seenPool describes a pool of four pods as a manager has seen it at the time monday.
 type seenPool struct {
 	name string
 	// record is zero for a pool of upstream's runner.
-	record record
+	record poolrecord.Record
 	// age is that of the heartbeat by its timestamp, and watched is how long we have seen it unchanged.
 	age, watched                  time.Duration
 	renewed, otherToken, deleting bool
@@ -27,9 +29,9 @@ func (p seenPool) observation(t *testing.T) observation {
 	d := &appsv1.Deployment{}
 	d.Name, d.UID, d.Labels = p.name, types.UID(p.name), map[string]string{labelShortToken: "token"}
 	setReplicas(d, 4)
-	require.NoError(t, p.record.writeTo(d, monday.Add(-p.age)))
-	if p.record == (record{}) {
-		delete(d.Annotations, annotationRecord)
+	require.NoError(t, p.record.Annotate(d, monday.Add(-p.age)))
+	if p.record == (poolrecord.Record{}) {
+		delete(d.Annotations, poolrecord.AnnotationRecord)
 	}
 	if p.otherToken {
 		d.Labels[labelShortToken] = "other"
@@ -45,9 +47,9 @@ func TestClassify(t *testing.T) {
 	type states = map[string]ownership
 	me := identity{
 		name: "mine", shortToken: "token",
-		record: record{Holder: "me", Runner: "runner", WorkloadKey: "chart", Pod: "ci-new-a"},
+		record: poolrecord.Record{Holder: "me", Runner: "runner", WorkloadKey: "chart", Pod: "ci-new-a"},
 	}
-	live, released := record{Holder: "x", Pod: "ci-new-b"}, record{Holder: "x", Released: true}
+	live, released := poolrecord.Record{Holder: "x", Pod: "ci-new-b"}, poolrecord.Record{Holder: "x", Released: true}
 	tests := map[string]struct {
 		phase  phase
 		target int
@@ -95,7 +97,7 @@ func TestClassify(t *testing.T) {
 			want: states{"mine": owned}, next: phaseSteady,
 		},
 		"a new manager can wait for two holders": {
-			pools: []seenPool{{name: "mine", record: live}, {name: "old", record: record{Holder: "y"}}},
+			pools: []seenPool{{name: "mine", record: live}, {name: "old", record: poolrecord.Record{Holder: "y"}}},
 			want:  states{"mine": unconfirmed, "old": awaited}, next: phaseConfirmingAndAwaiting,
 		},
 		"a live pool is awaited during a short overlap": {
@@ -108,16 +110,16 @@ func TestClassify(t *testing.T) {
 		},
 		"a pool of another revision is awaited for longer": {
 			phase: phaseAwaiting, uptime: 4 * minute,
-			pools: []seenPool{{name: "old", record: record{Holder: "x", Pod: "ci-old-b"}, renewed: true}},
+			pools: []seenPool{{name: "old", record: poolrecord.Record{Holder: "x", Pod: "ci-old-b"}, renewed: true}},
 			want:  states{"old": awaited}, next: phaseAwaiting,
 		},
 		"a rollout that never ends leaves a peer": {
 			phase: phaseAwaiting, uptime: 5 * minute,
-			pools: []seenPool{{name: "old", record: record{Holder: "x", Pod: "ci-old-b"}, renewed: true}},
+			pools: []seenPool{{name: "old", record: poolrecord.Record{Holder: "x", Pod: "ci-old-b"}, renewed: true}},
 			want:  states{"old": foreign}, next: phaseSteady,
 		},
 		"a successor inherits a released pool and awaits no other": {
-			pools: []seenPool{{name: "old", record: released}, {name: "peer", record: record{Holder: "y"}}},
+			pools: []seenPool{{name: "old", record: released}, {name: "peer", record: poolrecord.Record{Holder: "y"}}},
 			want:  states{"old": inherited, "peer": foreign}, next: phaseSteady,
 		},
 		"a peer leaves a released pool to a successor at first": {
@@ -150,9 +152,9 @@ func TestClassify(t *testing.T) {
 		},
 		"our runner is recognised under another token": {
 			pools: []seenPool{
-				{name: "rotated", otherToken: true, record: record{Holder: "x", Runner: "runner"}},
-				{name: "registered", otherToken: true, record: record{Holder: "y", WorkloadKey: "chart"}},
-				{name: "in our pod", otherToken: true, record: record{Holder: "z", WorkloadKey: "chart", Pod: "ci-new-a"}},
+				{name: "rotated", otherToken: true, record: poolrecord.Record{Holder: "x", Runner: "runner"}},
+				{name: "registered", otherToken: true, record: poolrecord.Record{Holder: "y", WorkloadKey: "chart"}},
+				{name: "in our pod", otherToken: true, record: poolrecord.Record{Holder: "z", WorkloadKey: "chart", Pod: "ci-new-a"}},
 			},
 			want: states{"rotated": awaited, "registered": awaited, "in our pod": foreign}, next: phaseAwaiting,
 		},
@@ -220,12 +222,12 @@ func TestRecordFormat1(t *testing.T) {
 	r := newIdentity(runner, "a").record
 	r.Format, r.Holder, r.Released, r.Pod = 1, "h", true, "p"
 	r.WorkloadKey = workloadKey(runner, "chart", "p")
-	r.Cooldown = cooldown{Size: 2, Until: monday, Schedule: "s"}
-	assert.Equal(t, r, readRecord(&appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Annotations: stored}}))
+	r.Cooldown = poolrecord.Cooldown{Size: 2, Until: monday, Schedule: "s"}
+	assert.Equal(t, r, poolrecord.Read(&appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Annotations: stored}}))
 
 	d := &appsv1.Deployment{}
 	d.Annotations = map[string]string{"runner.gitlab.com/pause-give-way": "2026-03-02T11:59:59Z"}
-	assert.True(t, shrinkRequested(d))
-	require.NoError(t, r.writeTo(d, monday))
+	assert.True(t, poolrecord.ShrinkRequested(d))
+	require.NoError(t, r.Annotate(d, monday))
 	assert.Equal(t, stored, d.Annotations)
 }

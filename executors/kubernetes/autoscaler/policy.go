@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/gitlabrunner/gitlab-runner/common"
+	"github.com/gitlabrunner/gitlab-runner/internal/poolrecord"
 	"github.com/gitlabrunner/gitlab-runner/internal/sizing"
 )
 
@@ -24,7 +25,7 @@ func newSchedule(config *common.KubernetesAutoscalerConfig) (schedule, error) {
 	if err != nil {
 		return schedule{}, err
 	}
-	return schedule{policies: config.Policy, rules: rules, digest: digest(config.Policy, config.MaxPausePods)}, nil
+	return schedule{policies: config.Policy, rules: rules, digest: poolrecord.Digest(config.Policy, config.MaxPausePods)}, nil
 }
 
 // desiredSize returns how many pause pods the policy in force asks for, before the cooldown.
@@ -32,20 +33,12 @@ func (s schedule) desiredSize(jobs int, now time.Time) int {
 	return s.rules.RuleAt(now).DesiredSize(jobs)
 }
 
-// cooldown is a sizing.Cooldown as the pool's record stores it.
-type cooldown struct {
-	Size  int       `json:"size"`
-	Until time.Time `json:"until"`
-	// Schedule is the digest of the schedule that set Size. A changed schedule ends the cooldown.
-	Schedule string `json:"schedule"`
-}
-
 // next advances the cooldown, or starts a new one if another schedule set it.
-func (s schedule) next(c cooldown, jobs int, now time.Time) cooldown {
+func (s schedule) next(c poolrecord.Cooldown, jobs int, now time.Time) poolrecord.Cooldown {
 	var held sizing.Cooldown
 	if c.Schedule == s.digest {
 		held = sizing.Cooldown{Size: c.Size, Until: c.Until}
 	}
 	held = s.rules.RuleAt(now).Next(held, jobs, now)
-	return cooldown{Size: held.Size, Until: held.Until, Schedule: s.digest}
+	return poolrecord.Cooldown{Size: held.Size, Until: held.Until, Schedule: s.digest}
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/managerpod"
+	"github.com/gitlabrunner/gitlab-runner/internal/poolrecord"
 )
 
 type sizes = map[string]int
@@ -170,8 +171,8 @@ func TestASlowClockIsNotDeath(t *testing.T) {
 	w.start(runner, "b")
 	for range 300 {
 		d := w.pools[deploymentName(runner, "a")]
-		if heartbeatAge(d, w.clock.Now()) < time.Minute {
-			d.Annotations[annotationHeartbeat] = w.clock.Now().Add(-5 * time.Minute).Format(time.RFC3339)
+		if poolrecord.HeartbeatAge(d, w.clock.Now()) < time.Minute {
+			d.Annotations[poolrecord.AnnotationHeartbeat] = w.clock.Now().Add(-5 * time.Minute).Format(time.RFC3339)
 		}
 		w.run(time.Second)
 	}
@@ -264,9 +265,9 @@ func TestPoolsThatOthersLeft(t *testing.T) {
 			}
 			d, err := Deployment(theirs, "left", monday)
 			require.NoError(t, err)
-			d.Annotations = map[string]string{annotationRecord: tt.record}
+			d.Annotations = map[string]string{poolrecord.AnnotationRecord: tt.record}
 			if tt.age >= 0 {
-				d.Annotations[annotationHeartbeat] = monday.Add(-tt.age).Format(time.RFC3339)
+				d.Annotations[poolrecord.AnnotationHeartbeat] = monday.Add(-tt.age).Format(time.RFC3339)
 			}
 			w.store(d)
 			w.start(testRunner(policy{IdleCount: 2}), "new")

@@ -10,6 +10,7 @@ import (
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
+	"github.com/gitlabrunner/gitlab-runner/internal/poolrecord"
 )
 
 // RemoveReleased deletes the pool that the stopped manager with systemID left for a successor. Call it
@@ -27,7 +28,7 @@ func RemoveReleased(ctx context.Context, runner *common.RunnerConfig, systemID s
 	deployments := newDeploymentClient(client, &runner.Kubernetes)
 	listing, err := deployments.list(ctx)
 	for _, d := range listing {
-		if d.Name == deploymentName(runner, systemID) && readRecord(&d).Released {
+		if d.Name == deploymentName(runner, systemID) && poolrecord.Read(&d).Released {
 			return deployments.delete(ctx, &d)
 		}
 	}
@@ -57,7 +58,7 @@ func (r *reconciler) releaseAll(ctx context.Context, expectSuccessor bool) {
 		listing, err := r.deployments.list(ctx)
 		for _, d := range listing {
 			switch {
-			case holderOf(&d) != r.holder || readRecord(&d).Released:
+			case poolrecord.HolderOf(&d) != r.holder || poolrecord.Read(&d).Released:
 			case expectSuccessor && replicas(&d) > 0:
 				err = errors.Join(err, r.release(ctx, &d, released))
 			default:
@@ -71,7 +72,7 @@ func (r *reconciler) releaseAll(ctx context.Context, expectSuccessor bool) {
 	}
 }
 
-func (r *reconciler) release(ctx context.Context, d *appsv1.Deployment, released record) error {
+func (r *reconciler) release(ctx context.Context, d *appsv1.Deployment, released poolrecord.Record) error {
 	_, err := r.save(ctx, d, released, r.clock.Now())
 	if err == nil {
 		r.log.WithField("remove_with", fmt.Sprintf("kubectl delete deployment -n %s %s", d.Namespace, d.Name)).
