@@ -39,25 +39,27 @@ func (a *slotAutoscaler) step() {
 }
 
 // burst submits jobs, and waits until they run and every pause pod has a slot. It returns them, and how many had a
-// node before any slot was added.
+// node before any slot was added. No slot is ordered until the pause pods have given theirs up, however long that takes.
 func (a *slotAutoscaler) burst(count, pausePods int) (jobs []*gitlab.Job, warm int) {
+	held := len(a.w.PausePods())
 	for range count {
 		jobs = append(jobs, poolHeldJob(a.w))
 	}
-	before := a.slots
-	a.w.Until("the jobs and the pool have room", func() bool {
-		placed := 0
+	placed := func() (n int) {
 		for _, job := range jobs {
-			pod := a.w.FindPodOf(job)
-			if pod != nil && pod.Spec.NodeName != "" {
-				placed++
+			if pod := a.w.FindPodOf(job); pod != nil && pod.Spec.NodeName != "" {
+				n++
 			}
 		}
-		if a.slots == before {
-			warm = placed
-		}
+		return n
+	}
+	a.w.Until("jobs have taken the pause pods' slots", func() bool {
+		warm = placed()
+		return warm >= held
+	})
+	a.w.Until("the jobs and the pool have room", func() bool {
 		a.step()
-		return placed == count && a.slots >= len(a.w.JobPods())+pausePods
+		return placed() == count && a.slots >= len(a.w.JobPods())+pausePods
 	})
 	for _, job := range jobs {
 		a.w.Reach(job, "on")

@@ -28,10 +28,16 @@ const (
 	JobIDAnnotation = "job.runner.gitlab.com/id"
 )
 
-// Pods returns the namespace's pods, except those that are terminating.
+// Pods returns the namespace's pods, except those that are terminating or that their kubelet had no room for.
 func (w *World) Pods() []corev1.Pod {
 	w.t.Helper()
-	return slices.DeleteFunc(w.allPods(), func(pod corev1.Pod) bool { return pod.DeletionTimestamp != nil })
+	return slices.DeleteFunc(w.allPods(), func(pod corev1.Pod) bool { return pod.DeletionTimestamp != nil || isRejected(pod) })
+}
+
+// isRejected finds a pod for which the scheduler saw room and the kubelet did not, as happens just after a node's
+// capacity has grown. Its controller makes another, and leaves this one behind.
+func isRejected(pod corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodFailed && strings.HasPrefix(pod.Status.Reason, "OutOf")
 }
 
 func (w *World) allPods() []corev1.Pod {
