@@ -69,17 +69,9 @@ func TestASuccessorWithAnotherConfigAndTokenKeepsTheFolderAndTheStages(t *testin
 	w.AwaitLog(job, "(attempt 2)")
 	w.Reach(job, "middle")
 
-	registered, sealedWith := w.GitLab.Runner(gitlab.RunnerToken), recordTokens(w)
-	registered.SetTokenLifetime(time.Hour)
-	stamp := func(d time.Duration) string { return time.Now().Add(d).UTC().Format(time.RFC3339) }
-	runner.Configure(config("/first", 2, "token_obtained_at = "+stamp(-4*time.Hour)+"\ntoken_expires_at = "+stamp(time.Hour)))
-	w.Until("the new token is saved", func() bool {
-		return registered.Token() != gitlab.RunnerToken && strings.Contains(runner.ReadConfig(), registered.Token())
-	})
-	// A kill between these two writes loses the job, as docs/reference/manager.md#token-rotation says.
-	w.Until("the job's record is sealed anew", func() bool { return recordTokens(w) != sealedWith })
+	token := rotateToken(w, runner, func(dates string) harness.Config { return config("/first", 2, dates) })
 	runner.Kill()
-	runner.Configure(config("/second", 1, fmt.Sprintf("token = %q", registered.Token())))
+	runner.Configure(config("/second", 1, fmt.Sprintf("token = %q", token)))
 	runner.Start()
 	job.Release("middle")
 
@@ -93,6 +85,59 @@ func TestASuccessorWithAnotherConfigAndTokenKeepsTheFolderAndTheStages(t *testin
 // recordTokens returns the hashes of the runner tokens that the namespace's job records are sealed with.
 func recordTokens(w *harness.World) string {
 	return w.Kubectl("get", "secrets", "-l", "runner.gitlab.com/job-of", "-o", `jsonpath={..labels.runner\.gitlab\.com/job-of}`)
+}
+
+// rotateToken gives the runner's token dates that make it due, and returns the new token as soon as it is saved.
+func rotateToken(w *harness.World, runner *harness.Runner, withDates func(string) harness.Config) string {
+	registered := w.GitLab.Runner(gitlab.RunnerToken)
+	registered.SetTokenLifetime(time.Hour)
+	stamp := func(d time.Duration) string { return time.Now().Add(d).UTC().Format(time.RFC3339) }
+	runner.Configure(withDates("token_obtained_at = " + stamp(-4*time.Hour) + "\ntoken_expires_at = " + stamp(time.Hour)))
+	w.Until("the new token is saved", func() bool {
+		return registered.Token() != gitlab.RunnerToken && strings.Contains(runner.ReadConfig(), registered.Token())
+	})
+	return registered.Token()
+}
+
+// The new token is saved before the job's record and the index are rewritten, and the manager may die at any step.
+func TestAJobOutlivesAManagerThatDiesInATokenRotation(t *testing.T) {
+	t.Parallel()
+	for name, dieAfter := range map[string]func(*harness.World, *harness.Runner, *harness.Proxy){
+		"before the record is rewritten": func(w *harness.World, runner *harness.Runner, apiServer *harness.Proxy) {
+			apiServer.SetDown(true)
+			rotateToken(w, runner, func(dates string) harness.Config { return harness.Config{Runner: dates} })
+			runner.Kill()
+			apiServer.SetDown(false)
+		},
+		"before the index is written": func(w *harness.World, runner *harness.Runner, _ *harness.Proxy) {
+			before := recordTokens(w)
+			rotateToken(w, runner, func(dates string) harness.Config { return harness.Config{Runner: dates} })
+			w.Until("the job's record is encrypted with the new token", func() bool { return recordTokens(w) != before })
+			runner.Kill()
+			w.Kubectl("delete", "secret", "--ignore-not-found", "runner-jobs-"+recordTokens(w))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			w := harness.New(t)
+			w.Grant(harness.StockRole)
+			runner := w.NewRunner()
+			apiServer := runner.UseProxy()
+			runner.Configure(harness.Config{})
+			runner.Start()
+			job := w.Submit(heirloom())
+			w.Reach(job, "middle")
+
+			dieAfter(w, runner, apiServer)
+			runner.Start()
+			job.Release("middle")
+
+			assertInherited(t, w, job)
+			assert.Contains(t, job.Log(), "has taken over")
+			assert.NotContains(t, runner.Log(), "cannot be taken over")
+			w.AwaitNoLeftovers()
+		})
+	}
 }
 
 // inheritElsewhere has a restarted manager finish a job whose pod, and the Secret beside it, are in another namespace.

@@ -42,13 +42,15 @@ func CanSaveToken(path, token string) error {
 	return checkWritable(path)
 }
 
-// SaveToken replaces a token in every entry that has it.
+// SaveToken replaces a token in every entry that has it, and keeps the old one for PreviousToken.
 func SaveToken(path, oldToken string, token Token) error {
 	return edit(path, func(doc *document) (string, error) {
 		entries, err := doc.rotatable(oldToken)
 		if err != nil {
 			return "", err
 		}
+		// This comes first, so that no kill leaves the new token without it. It must never cost the new token.
+		_ = savePreviousToken(path, oldToken, token.Value)
 		var changes []change
 		for _, i := range entries {
 			changes = append(changes, doc.setToken(i, token)...)

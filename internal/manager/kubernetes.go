@@ -39,8 +39,10 @@ type kubernetesPlatform struct {
 
 	// ownJobsOnly leaves out the pool with its images, the reaper and takeovers.
 	ownJobsOnly bool
-	clock       clock.RealClock
-	guard       *managerpod.Guard
+	// configPath is empty if the settings come from no file.
+	configPath string
+	clock      clock.RealClock
+	guard      *managerpod.Guard
 	// terminals is nil without a session server.
 	terminals *sessionserver.Server
 
@@ -146,7 +148,8 @@ func (p *kubernetesPlatform) open(s session, adopt func(work)) executor {
 		Runner: runner, SystemID: p.SystemID, Connect: kubeexecutor.Connect, InPool: members.Contains, Log: log, Clock: p.clock, Metrics: p.pullMetrics,
 	})
 	e.jobs = kubeexecutor.New(kubeexecutor.Options{
-		Runner: runner, SystemID: p.SystemID, Log: log, Clock: p.clock, Metrics: p.podMetrics, Process: store.ThisProcess(), Connect: kubeexecutor.Connect,
+		Runner: runner, PreviousToken: p.previousToken(runner), SystemID: p.SystemID, Log: log, Clock: p.clock, Metrics: p.podMetrics,
+		Process: store.ThisProcess(), Connect: kubeexecutor.Connect,
 		OnQuotaFull: func() {
 			e.puller.GiveWay()
 			e.pool.GiveWay()
@@ -175,6 +178,13 @@ func (p *kubernetesPlatform) open(s session, adopt func(work)) executor {
 		}, synced)
 	})
 	return e
+}
+
+func (p *kubernetesPlatform) previousToken(runner *common.RunnerConfig) string {
+	if p.configPath == "" {
+		return ""
+	}
+	return config.PreviousToken(p.configPath, runner.Token)
 }
 
 // poolConfig is the runner's config as far as a pool is concerned.

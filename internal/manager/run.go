@@ -41,6 +41,7 @@ func Run(ctx context.Context, process Process, file File, listenAddress string) 
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	m, p := assemble(process, registry)
+	p.configPath = file.Path
 
 	if address := cmp.Or(listenAddress, loaded.Config.ListenAddress); address != "" {
 		stop, err := m.listen(address, registry)

@@ -6,7 +6,6 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/sirupsen/logrus"
 	"golang.org/x/time/rate"
@@ -15,11 +14,9 @@ import (
 
 	"github.com/gitlabrunner/gitlab-runner/common"
 	"github.com/gitlabrunner/gitlab-runner/executors/kubernetes/cluster"
-	"github.com/gitlabrunner/gitlab-runner/internal/backoff"
 	"github.com/gitlabrunner/gitlab-runner/internal/job"
 	"github.com/gitlabrunner/gitlab-runner/internal/kube"
 	"github.com/gitlabrunner/gitlab-runner/internal/kube/pod"
-	"github.com/gitlabrunner/gitlab-runner/internal/kube/recovery"
 	"github.com/gitlabrunner/gitlab-runner/internal/kube/store"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 )
@@ -32,7 +29,10 @@ const (
 
 // Options are what an Executor works with.
 type Options struct {
-	Runner   *common.RunnerConfig
+	Runner *common.RunnerConfig
+	// PreviousToken is the one that the runner's token has replaced, if that is known.
+	PreviousToken string
+
 	SystemID string
 	Process  store.Process
 	Connect  func(*common.KubernetesConfig) (*kube.Client, error)
@@ -105,7 +105,9 @@ func (e *Executor) Reconfigure(runner *common.RunnerConfig) {
 	e.zeroCounters() // A new token gives the counters new labels.
 	if e.conn != nil && (kube.EndpointOf(&runner.Kubernetes) != e.conn.endpoint || runner.Token != before.Token) {
 		e.conn.replace()
-		e.conn.store.Refresh()
+		for _, s := range e.stores {
+			s.Refresh()
+		}
 	}
 }
 
@@ -138,11 +140,8 @@ func (e *Executor) connect() (*connection, error) {
 		if err != nil {
 			return nil, err
 		}
-		conn.client, conn.store = client, store.New(store.Options{
-			Client: client, Namespace: conn.endpoint.Namespace, Runner: e.runner.Load,
-			SystemID: e.opts.SystemID, Process: e.opts.Process, Clock: e.opts.Clock, WarnOnce: e.warnOnce,
-		})
-		e.stores = append(e.stores, conn.store)
+		conn.client = client
+		conn.store = e.newStoreLocked(conn, e.runner.Load)
 	}
 	conn.current, conn.replace = context.WithCancel(context.Background())
 	conn.pods = e.watches.Acquire(conn.client, conn.endpoint.Namespace, runner.ShortToken())
@@ -151,6 +150,15 @@ func (e *Executor) connect() (*connection, error) {
 	}
 	e.conn = conn
 	return conn, nil
+}
+
+func (e *Executor) newStoreLocked(conn *connection, runner func() *common.RunnerConfig) *store.Store {
+	s := store.New(store.Options{
+		Client: conn.client, Namespace: conn.endpoint.Namespace, Runner: runner,
+		SystemID: e.opts.SystemID, Process: e.opts.Process, Clock: e.opts.Clock, WarnOnce: e.warnOnce,
+	})
+	e.stores = append(e.stores, s)
+	return s
 }
 
 // CheckReady returns why a job could not run now, or nil. It seldom makes a call.
@@ -191,30 +199,4 @@ func (e *Executor) Run(ctx context.Context, w *Work, deps job.Deps, placed func(
 	deps.Claim, deps.OnReplace = w.claim, e.countReplacement
 	deps.Pods = &jobPods{executor: e, conn: w.conn, claim: w.claim, runner: deps.Runner, log: deps.Log, placed: placed}
 	return job.Run(ctx, deps, w.Assignment, w.State)
-}
-
-// Recover looks for jobs whose manager has gone, until ctx ends. It claims each and hands it to adopt, which
-// must not block and must have it run. synced is called when the jobs that were there at the start have been seen.
-func (e *Executor) Recover(ctx context.Context, adopt func(*Work), synced func()) {
-	synced = sync.OnceFunc(synced)
-	for ctx.Err() == nil {
-		conn, err := e.connect()
-		if err != nil {
-			// CheckReady reports what is wrong.
-			_ = backoff.Sleep(ctx, time.Second)
-			continue
-		}
-		scan, stop := context.WithCancel(ctx)
-		unhook := context.AfterFunc(conn.current, stop)
-		recovery.Run(scan, recovery.Options{
-			Client: conn.client, Store: conn.store, Pods: conn.pods, Runner: e.runner.Load, Log: e.opts.Log, WarnOnce: e.warnOnce,
-			CheckReady: e.CheckReady, JobIsLive: e.opts.JobIsLive, Synced: synced,
-			Adopt: func(record *store.Record, claim *store.Claim) {
-				e.count(e.opts.Metrics.takeovers)
-				adopt(&Work{Assignment: record.Assignment, State: record.State, conn: conn, claim: claim})
-			},
-		})
-		unhook()
-		stop()
-	}
 }

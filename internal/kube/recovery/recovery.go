@@ -50,6 +50,8 @@ type Options struct {
 	Adopt func(*store.Record, *store.Claim)
 	// Synced is called once, when every job that was there at the start has had its first visit.
 	Synced func()
+	// HandOut, if not nil, gets the records that this scan cannot open. HandedIn, if not nil, has records to visit.
+	HandOut, HandedIn *HandOff
 }
 
 type recovery struct {
@@ -160,6 +162,10 @@ func (r *recovery) visit(ctx context.Context, key store.Key, job *candidate, unr
 	switch {
 	case kube.IsDenied(err):
 		r.opts.WarnOnce("The runner may not get and update secrets, so it cannot take over another manager's jobs")
+		return longWait, nil
+	case errors.Is(err, store.ErrUnreadable) && r.opts.HandOut != nil:
+		r.opts.HandOut.add(key)
+		jobs.Forget(key)
 		return longWait, nil
 	case errors.Is(err, store.ErrUnreadable):
 		r.opts.Log.WithError(err).Warn("A job cannot be taken over")
