@@ -161,7 +161,7 @@ func TestStages(t *testing.T) {
 			"reopening stderr is safe":    {"echo a; echo b >/dev/stderr; echo c", "a\nb\nc\n", 0},
 			"needs no last newline":       {"printf 'é\\0x'", "é\x00x", 0},
 			"starts with NUL":             {"printf '\\0'", "\x00", 0},
-			"sees nothing of the driver":  {"echo ${_DRIVER:-none}", "none\n", 0},
+			"sees nothing of the driver":  {"echo ${_folder:-none}", "none\n", 0},
 			"has no input":                {"cat; echo end", "end\n", 0},
 			"keeps kill 0 to itself":      {"trap 'kill 0' EXIT; echo a", "a\n", 143},
 			"can be interrupted":          {"kill -INT $$; echo ignored", "", 130},

@@ -1,11 +1,12 @@
 # shellcheck shell=bash
-# The helper container's main process; follows serve.sh. Arguments: the shared folder, the private
-# folder, and the log's cap in KiB.
+# The helper container's main process. Arguments: the shared folder, the private folder, the log's cap in KiB,
+# the text of serve.sh and what that follows, and the text of build.sh.
 #
 # Beside its own stages it runs the hub. That takes commands from sessions, hands the stages to the two
 # containers, and joins their output into the log. Only the container that has the current stage is
 # copied, so that nothing can get between the two halves of a marker.
 shared=$1 private=$2 cap=$3
+eval "$4"
 
 # The hub's arrays have an element for each container.
 helper=0 build=1
@@ -36,9 +37,10 @@ obey() {
 		(($2 > current)) || return
 		forward
 		current=$2 nonce=$4 active=$helper ended=''
-		[[ $3 == build ]] && active=$build
+		[[ $3 == build ]] && active=$build nap=4
 		if [[ $5 == unwritten ]]; then mark "$2 1 unwritten"; else order $active "run $2 $nonce"; fi
 		;;
+	ended) nap=1 ;;
 	stop) [[ $2 == "$current" ]] && order $active "stop $2 $3" ;;
 	done) [[ $2 == "$current" ]] && { forward; mark "$2 $3 $4"; } ;;
 	exit) exit_both ;;
@@ -56,8 +58,8 @@ read_reports() {
 	done
 }
 
-# Succeeds if the active container had news. Once its output is being dropped, its marker may be lost
-# too, so that is made from its report. The log's reader skips a repeat.
+# Copies the active container's new output. Once that is being dropped, its marker may be lost too, so
+# that is made from its report. The log's reader skips a repeat.
 forward() {
 	if [[ ${dropped[active]} ]]; then
 		[[ $ended ]] || return
@@ -68,6 +70,8 @@ forward() {
 	local text whole=1
 	IFS= read -r -d '' -n 4096 text <&"${output[active]}" || whole=''
 	[[ $text$whole ]] || return
+	# More may follow at once, and so may the end of a stage, of which the build container cannot tell.
+	[[ ! $whole ]] && ((active == helper)) || nap=2
 	# A process is started only for much output, or a NUL. Its status is 137 if a hook has killed it.
 	{
 		printf %s "$text" && if [[ $whole ]]; then
@@ -103,9 +107,17 @@ ring_each_second() {
 # One line wakes the session that follows the log. More would fill the FIFO while there is none.
 wake() { read -r -t 0 <&"$waker" || echo >&"$waker"; }
 
+# Each look at the files costs CPU, and a node may hold a hundred hubs. So the wait, in milliseconds, doubles while
+# nothing happens. It is longest when both containers are ready and no stage has come yet.
+choose_nap() {
+	local longest=100
+	[[ $nonce || ! -e $private/ready ]] || longest=900
+	((nap = 2 * nap < longest ? 2 * nap : longest))
+}
+
 hub() {
 	trap '' TERM HUP XFSZ
-	local LC_ALL=C current=-1 nonce='' active=$helper ended='' dropped=() nap=1 rung=0 seconds command
+	local LC_ALL=C current=-1 nonce='' active=$helper ended='' dropped=() nap=8 rung=0 seconds command
 	open_container $helper "$private"
 	open_container $build "$shared"
 	printf '%32768s' '' >"$private/reserve"
@@ -115,19 +127,21 @@ hub() {
 	while :; do
 		while read -r -t 0 && read -r -a command; do
 			obey "${command[@]}"
-			nap=3
 		done <&"$commands"
 		read_reports $helper
 		read_reports $build
 		ring_each_second
-		if forward; then nap=4; elif ((nap < 100)); then ((nap += nap / 2 + 1)); fi
+		forward
+		choose_nap
 		# A read with a time limit can lose what it has read, so it gets only the space that each command starts with.
 		printf -v seconds 0.%03d "$nap"
 		read -r -N 1 -t "$seconds" <&"$commands"
 	done
 } 2>/dev/null
 
+# The build container gets its program from here, which keeps that out of the pod's spec.
 create_files "$shared"
+(umask 0 && printf %s "$4$5" >"$shared/driver" && : >"$shared/driver.written")
 create_files "$private" hub wake
 hub &
-serve "$private" "$cap" $!
+serve "$private" "$cap" $! "$private/hub"

@@ -157,7 +157,7 @@ func TestFIFOsNeedNotCross(t *testing.T) {
 			t.Parallel()
 			p := newPod(t, shell)
 			sandbox := Layout{Shared: t.TempDir()}
-			for _, name := range []string{"work", "output", "reports", "1.sh", "2.sh"} {
+			for _, name := range []string{"driver", "driver.written", "work", "output", "reports", "1.sh", "2.sh"} {
 				require.NoError(t, os.Symlink(filepath.Join(p.layout.Shared, name), filepath.Join(sandbox.Shared, name)))
 			}
 			p.start(sandbox.BuildCommand(1 << 20))

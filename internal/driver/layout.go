@@ -33,24 +33,30 @@ var (
 	sessionScript string
 )
 
+// Both containers run commonProgram first. The helper's command holds it once, for itself and for the build container.
+var (
+	commonProgram = compact(stageScript + usageScript + serveScript)
+	buildProgram  = compact(buildScript)
+	helperProgram = compact(helperScript)
+)
+
 // Layout says where the driver's two volumes are mounted.
 type Layout struct {
 	Shared  string `json:"shared"`  // in build and helper only: build's scripts, orders and output
 	Private string `json:"private"` // in helper only: the log, the notes and the helper's scripts
 }
 
-// BuildCommand is the main process of the build container. It needs a POSIX sh and nothing else.
-// The program moves from the command line into a variable, so that a job's `pkill -f` cannot match its words.
+// BuildCommand is the main process of the build container. It needs a POSIX sh and nothing else. It runs the program
+// that the helper writes to the shared folder, so that no word of it is on a command line for a job's `pkill -f` to match.
 // outputLimit is the trace's limit in bytes; the output that the pod keeps stops growing well after that.
 func (l Layout) BuildCommand(outputLimit int64) []string {
-	const start = `_DRIVER=$1 exec sh -c 'eval "$_DRIVER"' "$0" "$2" "$3"`
-	program := compact("unset _DRIVER\n" + stageScript + usageScript + serveScript + buildScript)
-	return []string{"sh", "-c", start, "ci-driver", program, l.Shared, capKiB(outputLimit)}
+	const start = `until [ -e "$1/driver.written" ]; do sleep 0.05 || sleep 1; done 2>/dev/null; exec sh "$1/driver" "$@"`
+	return []string{"sh", "-c", start, "ci-driver", l.Shared, capKiB(outputLimit)}
 }
 
 // HelperCommand is the main process of the helper container. outputLimit is as for BuildCommand.
 func (l Layout) HelperCommand(outputLimit int64) []string {
-	return []string{"bash", "-c", compact(stageScript + usageScript + serveScript + helperScript), "ci-driver", l.Shared, l.Private, capKiB(outputLimit)}
+	return []string{"bash", "-c", helperProgram, "ci-driver", l.Shared, l.Private, capKiB(outputLimit), commonProgram, buildProgram}
 }
 
 // ExecLine is the text that has a shell replace itself with argv.

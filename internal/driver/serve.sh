@@ -47,8 +47,9 @@ tick() {
 # The end of a stage passes through here too, so it is reported only once a stop has run its course.
 listen() {
 	trap : TERM HUP PIPE
-	tick &
-	_ticker=$! _running='' _doomed='' _stopped=''
+	_ticker=''
+	[ -n "$_hub" ] || { tick & _ticker=$!; }
+	_running='' _doomed='' _stopped=''
 	while :; do
 		read -r _event _seq _value _reason _nonce <&5 || continue
 		case $_event in
@@ -77,6 +78,7 @@ end_stage() {
 	[ "$_reason" != none ] || [ -e "$_folder/work" ] || _reason=wiped
 	printf '\036%s %s %s %s;\n' "$_nonce" "$_seq" "$_value" "$_reason" >&4 || echo broken >&3
 	echo "done $_seq $_value $_reason" >&6
+	[ -z "$_hub" ] || echo ' ended' 1<>"$_hub"
 }
 
 # Fails if the job has killed a part of the driver that cannot be started again. A stage runs in the
@@ -103,12 +105,13 @@ run_stages() {
 	done
 }
 
-# Arguments: the folder, the cap of its output in KiB, and a process without which it cannot go on.
+# Arguments: the folder, the cap of its output in KiB, a process without which it cannot go on, and the
+# hub's FIFO if the hub is in this container.
 #
 # SIGTERM is outlasted: an evicted job may still finish in its grace period. The main process itself
 # only waits, and so reaps every orphan. As process 1 it also outlives a job's SIGKILL, and can say so.
 serve() {
-	_folder=$1 _vital=$3
+	_folder=$1 _vital=$3 _hub=$4
 	trap : TERM HUP INT
 	exec 3<>"$_folder/queue" 5<>"$_folder/events" 6>>"$_folder/reports" 7<"$_folder/work" 8>>"$_folder/output" || exit
 	collect "$2" <"$_folder/pipe" &

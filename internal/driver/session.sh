@@ -34,7 +34,9 @@ tell_usage() {
 
 # tail -f would lag by up to a second. This starts a process only for much output, or a NUL.
 follow() {
-	local text wait=2
+	local text wait=2 after_news=256
+	# The hub of a pod that an earlier release started wakes us only for a marker, and before that is in the log.
+	[[ -p $private/queue ]] || after_news=2
 	exec 5<"$private/log" 0</dev/null
 	(($1 == 0)) || dd bs=1 skip="$1" count=0 <&5 2>/dev/null
 	while :; do
@@ -45,10 +47,10 @@ follow() {
 			wait=2
 			continue
 		fi
-		[[ -z $text ]] || { printf %s "$text" || exit; wait=4; }
+		[[ -z $text ]] || { printf %s "$text" || exit; wait=$after_news; }
 		tell_if_ready
 		printf -v text 0.%03d "$wait"
-		if read -r -t "$text" <&9; then wait=1; elif ((wait < 100)); then ((wait *= 2)); fi
+		if read -r -t "$text" <&9; then wait=$after_news; elif ((wait < 100)); then ((wait *= 2)); fi
 	done
 }
 

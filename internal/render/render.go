@@ -79,9 +79,9 @@ func describePulls(plan *prepull.Plan) string {
 
 // abridge replaces the driver's scripts, and keeps any that the config gives.
 func abridge(pod *corev1.Pod) {
-	ours := slices.Concat(driver.Layout{}.BuildCommand(0), driver.Layout{}.HelperCommand(0))
+	ours := driver.Layout{}.HelperCommand(0)
 	for _, c := range pod.Spec.Containers {
-		if c.Name != driver.Build && c.Name != driver.Helper {
+		if c.Name != driver.Helper {
 			continue
 		}
 		for _, argv := range [][]string{c.Command, c.Args} {

@@ -73,8 +73,8 @@ func TestRenderLeavesOutTheDriversScripts(t *testing.T) {
 
 	var pod corev1.Pod
 	require.NoError(t, yaml.UnmarshalStrict([]byte(documents[0]), &pod))
+	assert.Contains(t, pod.Spec.Containers[0].Command, "...")
 	for _, c := range pod.Spec.Containers {
-		assert.Contains(t, c.Command, "...")
 		assert.NotContains(t, strings.Join(c.Command, " "), "\n")
 	}
 }
