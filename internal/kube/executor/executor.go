@@ -8,7 +8,6 @@ import (
 	"sync/atomic"
 
 	"github.com/sirupsen/logrus"
-	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/utils/clock"
 
@@ -19,12 +18,6 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/internal/kube/pod"
 	"github.com/gitlabrunner/gitlab-runner/internal/kube/store"
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
-)
-
-// In a burst the nodes are slow, so early tries at attaching would only add calls. These bound them.
-const (
-	earlyAttachRate  = 2
-	earlyAttachBurst = 6
 )
 
 // Options are what an Executor works with.
@@ -63,7 +56,7 @@ type Executor struct {
 	runner        atomic.Pointer[common.RunnerConfig]
 	readiness     *readiness
 	watches       pod.Watches
-	earlyAttaches *rate.Limiter
+	earlyAttaches *pod.AttachBudget
 	recent        *cache.Expiring
 	warnOnce      func(string)
 
@@ -88,7 +81,7 @@ type connection struct {
 func New(opts Options) *Executor {
 	e := &Executor{
 		opts: opts, readiness: newReadiness(opts.Clock), warnOnce: kube.WarnOnce(opts.Log),
-		earlyAttaches: rate.NewLimiter(earlyAttachRate, earlyAttachBurst), recent: cache.NewExpiring(),
+		earlyAttaches: pod.NewAttachBudget(), recent: cache.NewExpiring(),
 	}
 	e.runner.Store(opts.Runner)
 	e.watches.OnError = e.readiness.invalidate

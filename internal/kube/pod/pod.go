@@ -9,7 +9,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -57,8 +56,8 @@ type Options struct {
 	// Client is RunnerClient, unless the job has brought credentials of its own.
 	Client, RunnerClient *kube.Client
 	Watches              *Watches
-	// EarlyAttaches bounds the tries at attaching, to all pods together, before the kubelet has reported.
-	EarlyAttaches *rate.Limiter
+	// EarlyAttaches paces the tries at attaching, to all pods together, before the kubelet has reported.
+	EarlyAttaches *AttachBudget
 	// Recent is shared by a runner's pods, to spare calls. It holds nodes by name, and the images that have run on them.
 	Recent   *cache.Expiring
 	Config   *common.KubernetesConfig

@@ -3,9 +3,12 @@ package pod
 import (
 	"context"
 	"errors"
+	"iter"
+	"slices"
 	"sync/atomic"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/utils/clock"
 
@@ -22,15 +25,11 @@ const (
 	denialPatience = 15 * time.Second
 	// maxUnreachable is how long a job waits for a pod that the API server shows but cannot exec into.
 	maxUnreachable = 5 * time.Minute
-	// The waits between the tries at attaching that follow earlyAttachWaits.
+	// The waits between the tries at attaching that follow the first three.
 	firstLaterAttach, maxEarlyAttachWait = 500 * time.Millisecond, 4 * time.Second
 	// quietOutage is how long a broken stream goes unmentioned.
 	quietOutage = 3 * time.Second
 )
-
-// A kubelet reports a running container up to a second late, while exec works at once. So we try to attach
-// after each of these waits, from when the pod got its node.
-var earlyAttachWaits = []time.Duration{550 * time.Millisecond, 150 * time.Millisecond, 250 * time.Millisecond}
 
 var errGone = errors.New("the pod is gone")
 
@@ -54,40 +53,41 @@ type stream struct {
 
 // attach opens the link to a pod that has a node.
 func (s *stream) attach(ctx context.Context) error {
-	opts, canRun, early := s.api.opts, helperRuns, earlyAttachWaits
+	opts, canRun, waits := s.api.opts, helperRuns, earlyAttachWaits(s.tracker.pod())
 	if opts.HelperNeedsBuild || hasPostStart(s.tracker.pod()) {
 		// Only the kubelet knows when a hook is done, and an entrypoint's log cannot be read before its report.
-		canRun, early = isUp, nil
+		canRun, waits = isUp, slices.Values[[]time.Duration](nil)
 	}
-	// The kubelet reports nothing until it has pulled the images of all later containers too, so we keep trying.
-	containers := s.tracker.pod().Spec.Containers
-	keepTrying := len(early) > 0 && containers[len(containers)-1].Name != driver.Helper
-	for later := backoff.New(firstLaterAttach, maxEarlyAttachWait); ; {
-		var tryEarly <-chan time.Time
-		switch {
-		case len(early) > 0:
-			tryEarly, early = time.After(early[0]), early[1:]
-		case keepTrying:
-			tryEarly = time.After(later.Next())
+	unreported, stop := context.WithCancel(ctx)
+	defer stop()
+	go func() {
+		defer stop()
+		s.tracker.await(unreported, canRun)
+	}()
+	for wait := range waits {
+		if backoff.Sleep(unreported, wait) != nil {
+			break
 		}
-		for due := false; !due; {
-			pod, changed := s.tracker.current()
-			if canRun(pod.Pod) {
-				return s.attachReported(ctx)
-			}
-			select {
-			case <-tryEarly:
-				due = true
-			case <-changed:
-			case <-ctx.Done():
-				return context.Cause(ctx)
-			}
-		}
-		if allowed := opts.EarlyAttaches.Allow(); !allowed {
-			continue
-		}
-		if err := s.dial(ctx); err == nil {
+		if opts.EarlyAttaches.try(unreported, func() error { return s.dial(ctx) }) {
 			return nil
+		}
+	}
+	<-unreported.Done()
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return s.attachReported(ctx)
+}
+
+// earlyAttachWaits gives the wait before each early try at attaching, from when the pod got its node. A kubelet
+// reports a running container up to a second late, while exec works at once.
+func earlyAttachWaits(pod *corev1.Pod) iter.Seq[time.Duration] {
+	return func(yield func(time.Duration) bool) {
+		more := yield(550*time.Millisecond) && yield(150*time.Millisecond) && yield(250*time.Millisecond)
+		// The kubelet reports nothing until it has pulled the images of all later containers too, so we keep trying.
+		more = more && pod.Spec.Containers[len(pod.Spec.Containers)-1].Name != driver.Helper
+		for later := backoff.New(firstLaterAttach, maxEarlyAttachWait); more; {
+			more = yield(later.Next())
 		}
 	}
 }

@@ -49,6 +49,17 @@ func (t *tracker) pod() *corev1.Pod {
 	return latest.Pod
 }
 
+// await returns when the pod meets the condition, or ctx ends.
+func (t *tracker) await(ctx context.Context, condition func(*corev1.Pod) bool) {
+	for latest, changed := t.current(); !condition(latest.Pod); latest, changed = t.current() {
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
 func (t *tracker) see(pod *corev1.Pod, gone bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
