@@ -70,8 +70,8 @@ forward() {
 	local text whole=1
 	IFS= read -r -d '' -n 4096 text <&"${output[active]}" || whole=''
 	[[ $text$whole ]] || return
-	# More may follow at once, and so may the end of a stage, of which the build container cannot tell.
-	[[ ! $whole ]] && ((active == helper)) || nap=2
+	# A flood is copied in large pieces. After a little output, a stage may end, and only the helper's would say so.
+	if [[ $whole ]]; then nap=8; elif ((active == build)); then nap=2; fi
 	# A process is started only for much output, or a NUL. Its status is 137 if a hook has killed it.
 	{
 		printf %s "$text" && if [[ $whole ]]; then
