@@ -58,6 +58,13 @@ func (a api) recentNode(name string) *corev1.Node {
 	return node
 }
 
+// mayTolerateDisruption reports whether the scheduler might put the pod on a node that has a disruption taint.
+func mayTolerateDisruption(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool {
+		return t.Key == "" || slices.Contains(disruptionTaints, t.Key)
+	})
+}
+
 // taintsOf returns the node's taints that are among the keys.
 func taintsOf(node *corev1.Node, keys ...string) (found []string) {
 	for _, taint := range node.Spec.Taints {

@@ -67,6 +67,12 @@ func (p *progress) place() {
 	})
 }
 
+// isYoungerThan reports whether this manager has made the pod, and less than age ago.
+func (p *progress) isYoungerThan(age time.Duration) (young bool) {
+	p.update(func() { young = !p.inherited && time.Since(p.began) < age })
+	return young
+}
+
 func (p *progress) setPulled(pulled *bool) {
 	p.update(func() { p.seen.Pulled = cmp.Or(p.seen.Pulled, pulled) })
 }

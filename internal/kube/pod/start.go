@@ -178,8 +178,13 @@ func (p *Pod) checkNode(ctx context.Context) error {
 	}
 	pod := p.monitor.tracker.pod()
 	// A pod with no such annotations can lose its node at any time, so a recent look is as good as a new one.
+	// The scheduler's own look will do, unless we also want to know whether the node had the image.
+	protected := len(p.ref.Running) > 0
+	if !protected && p.progress.isYoungerThan(recentNodeAge) && !mayTolerateDisruption(pod) && p.progress.start().Pulled != nil {
+		return nil
+	}
 	node := p.api.recentNode(pod.Spec.NodeName)
-	if node == nil || len(p.ref.Running) > 0 {
+	if node == nil || protected {
 		node, _ = p.api.node(ctx, pod.Spec.NodeName)
 	}
 	if node == nil {
