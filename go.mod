@@ -32,6 +32,7 @@ require (
 	github.com/openbao/openbao/api/v2 v2.6.0
 	github.com/pelletier/go-toml/v2 v2.4.3
 	github.com/prometheus/client_golang v1.23.2
+	github.com/prometheus/procfs v0.21.1
 	github.com/saracen/fastzip v0.2.0
 	github.com/saracen/zipextra v0.0.0-20250129175152-f1aa42d25216
 	github.com/sirupsen/logrus v1.10.2
@@ -130,7 +131,6 @@ require (
 	github.com/pmezard/go-difflib v1.0.1-0.20181226105442-5d4384ee4fb2 // indirect
 	github.com/prometheus/client_model v0.6.2 // indirect
 	github.com/prometheus/common v0.70.1 // indirect
-	github.com/prometheus/procfs v0.21.1 // indirect
 	github.com/ryanuber/go-glob v1.0.0 // indirect
 	github.com/stretchr/objx v0.5.3 // indirect
 	github.com/x448/float16 v0.8.4 // indirect

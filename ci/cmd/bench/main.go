@@ -66,7 +66,9 @@ func newBench(t harness.T) *bench {
 	w := harness.Exclusive(t)
 	w.Patience = 15 * time.Minute
 	w.UseGitLab(gitlab.Options{TraceInterval: 3 * time.Second})
-	return &bench{World: w, t: t}
+	b := &bench{World: w, t: t}
+	b.awaitQuietMachine()
+	return b
 }
 
 func choose(names []string) []measurement {
