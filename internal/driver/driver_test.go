@@ -2,6 +2,7 @@ package driver
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -296,6 +297,38 @@ func TestTakeover(t *testing.T) {
 	assert.Equal(t, "second\n", output)
 	output, _ = p.run(Build, "echo third")
 	assert.Equal(t, "third\n", output)
+}
+
+// The pod cannot tell that a connection is half open, so its session lingers beside the next one.
+func TestALingeringSessionGivesWayToTheNext(t *testing.T) {
+	t.Parallel()
+	p := newPod(t, "sh")
+	p.start(p.layout.BuildCommand(1 << 20))
+	p.start(p.layout.HelperCommand(1 << 20))
+	ended := errors.New("the session has ended")
+	config := p.config(0)
+	config.OnDisconnect = func(context.Context, error, time.Duration) error { return ended }
+	lingering, err := Dial(t.Context(), config)
+	require.NoError(t, err)
+	t.Cleanup(lingering.Close)
+	p.link = lingering
+	p.link.Follow(0)
+	p.run(Helper, "echo first")
+	lingering.Discard()
+
+	p.link = p.dial(0)
+	p.link.Follow(p.end)
+	for stages := 0; ; stages++ {
+		output, _ := p.run(Helper, "echo next")
+		require.Equal(t, "next\n", output)
+		select {
+		case <-lingering.Done():
+			assert.ErrorIs(t, lingering.Err(), ended)
+			return
+		default:
+			require.Less(t, stages, 200, "the lingering session still follows the log")
+		}
+	}
 }
 
 func TestAForgedEpochDoesNotEndTheOwnersLink(t *testing.T) {

@@ -141,7 +141,8 @@ hub() {
 
 # The build container gets its program from here, which keeps that out of the pod's spec.
 create_files "$shared"
-(umask 0 && printf %s "$4$5" >"$shared/driver" && : >"$shared/driver.written")
+(umask 0 && printf %s "$4$5" >"$shared/driver" && : >"$shared/driver.written") ||
+	{ echo "cannot write to $shared, which may be full or read-only" >/dev/termination-log; exit 1; }
 create_files "$private" hub wake
 hub &
 serve "$private" "$cap" $! "$private/hub"

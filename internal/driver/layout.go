@@ -50,7 +50,7 @@ type Layout struct {
 // that the helper writes to the shared folder, so that no word of it is on a command line for a job's `pkill -f` to match.
 // outputLimit is the trace's limit in bytes; the output that the pod keeps stops growing well after that.
 func (l Layout) BuildCommand(outputLimit int64) []string {
-	const start = `until [ -e "$1/driver.written" ]; do sleep 0.05 || sleep 1; done 2>/dev/null; exec sh "$1/driver" "$@"`
+	const start = `set +e; until [ -e "$1/driver.written" ]; do sleep 0.05 || sleep 1; done 2>/dev/null; exec sh "$1/driver" "$@"`
 	return []string{"sh", "-c", start, "ci-driver", l.Shared, capKiB(outputLimit)}
 }
 

@@ -32,12 +32,24 @@ tell_usage() {
 	printf 'usage %s;%s;%s\n' "$1" "$of_helper" "$of_build"
 } >&2 2>/dev/null
 
+# A session whose connection has broken may linger, and its follower would take the wake-ups of the next. So one that
+# is woken, and is no longer the latest, passes the wake-up on and ends its session.
+give_way_if_replaced() {
+	local latest=''
+	read -r latest 2>/dev/null <"$private/follower"
+	[[ ${latest:-$$} != "$$" ]] || return 0
+	echo >&9
+	kill $$
+	exit
+}
+
 # tail -f would lag by up to a second. This starts a process only for much output, or a NUL.
 follow() {
 	local text wait=2 after_news=256
 	# The hub of a pod that an earlier release started wakes us only for a marker, and before that is in the log.
 	[[ -p $private/queue ]] || after_news=2
 	exec 5<"$private/log" 0</dev/null
+	printf '%-10s\n' $$ 2>/dev/null 1<>"$private/follower"
 	(($1 == 0)) || dd bs=1 skip="$1" count=0 <&5 2>/dev/null
 	while :; do
 		if IFS= read -r -d '' -n 4096 text <&5; then
@@ -50,7 +62,12 @@ follow() {
 		[[ -z $text ]] || { printf %s "$text" || exit; wait=$after_news; }
 		tell_if_ready
 		printf -v text 0.%03d "$wait"
-		if read -r -t "$text" <&9; then wait=$after_news; elif ((wait < 100)); then ((wait *= 2)); fi
+		if read -r -t "$text" <&9; then
+			give_way_if_replaced
+			wait=$after_news
+		elif ((wait < 100)); then
+			((wait *= 2))
+		fi
 	done
 }
 
@@ -85,7 +102,12 @@ reply hello 1
 while read -r -t 60 verb a b c; do
 	is_retired && { reply superseded; exit; }
 	case $verb in
-	beat) beat 1; tell_usage beat ;;
+	beat)
+		beat 1
+		tell_usage beat
+		# read waits past its time limit if another process takes the line that it has seen.
+		read -r -t 0 <&9 || echo >&9
+		;;
 	measure) tell_usage measured ;;
 	follow) follow "$a" & ;;
 	run) run "$a" "$b" "$c" ;;
