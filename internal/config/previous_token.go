@@ -25,7 +25,7 @@ func savePreviousToken(configPath, previous, token string) error {
 	if err != nil {
 		return err
 	}
-	return writeAtomically(previousTokensPath(configPath), data)
+	return writeAtomicallyAs(previousTokensPath(configPath), configPath, data)
 }
 
 // readPreviousTokens takes a missing or damaged file for an empty one.

@@ -3,6 +3,7 @@ package config
 import (
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -45,4 +46,18 @@ func TestSaveTokenWorksWhereThePreviousOneCannotBeKept(t *testing.T) {
 	saved, err := os.ReadFile(path)
 	require.NoError(t, err)
 	assert.Contains(t, string(saved), `"new"`)
+}
+
+func TestThePreviousTokenBelongsToTheConfigsOwner(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("only root can give a file away")
+	}
+	path := writeFile(t, "[[runners]]\ntoken = 'old'\n")
+	require.NoError(t, os.Chown(path, 1234, 1234))
+
+	require.NoError(t, SaveToken(path, "old", Token{Value: "new"}))
+
+	info, err := os.Stat(previousTokensPath(path))
+	require.NoError(t, err)
+	assert.EqualValues(t, 1234, info.Sys().(*syscall.Stat_t).Uid)
 }

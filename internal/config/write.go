@@ -11,7 +11,10 @@ import (
 
 // writeAtomically replaces a file, with mode 0600, so that a reader or a crash sees all of the old
 // content or all of the new.
-func writeAtomically(path string, data []byte) error {
+func writeAtomically(path string, data []byte) error { return writeAtomicallyAs(path, path, data) }
+
+// writeAtomicallyAs gives the new file the owner of the file at model, if there is one.
+func writeAtomicallyAs(path, model string, data []byte) error {
 	temp, err := createBeside(path)
 	if err != nil {
 		return err
@@ -19,7 +22,7 @@ func writeAtomically(path string, data []byte) error {
 	defer os.Remove(temp.Name())
 
 	// Root may be editing the file of a service's user. Anyone else cannot give a file away, and need not.
-	if info, err := os.Stat(path); err == nil {
+	if info, err := os.Stat(model); err == nil {
 		if owner, ok := info.Sys().(*syscall.Stat_t); ok {
 			_ = temp.Chown(int(owner.Uid), int(owner.Gid))
 		}
