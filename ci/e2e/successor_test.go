@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"crypto/rand"
+	"crypto/sha256"
 	"fmt"
 	"net/http"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -138,6 +140,43 @@ func TestAJobOutlivesAManagerThatDiesInATokenRotation(t *testing.T) {
 			w.AwaitNoLeftovers()
 		})
 	}
+}
+
+// Only the index leads to a job with no pod, and it may have moved to the new token before the job's record has.
+func TestAJobThatWaitsForQuotaOutlivesAManagerThatDiesInATokenRotation(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	w.Grant(harness.StockRole)
+	w.Apply(`{apiVersion: v1, kind: ResourceQuota, metadata: {name: few}, spec: {hard: {pods: "0"}}}`)
+	runner := w.NewRunner()
+	apiServer := runner.UseProxy()
+	runner.Configure(harness.Config{})
+	runner.Start()
+	job := w.Script("@once")
+	w.AwaitLog(job, "exceeded quota")
+	secrets, oldIndex := w.Core.Secrets(w.Namespace), "runner-jobs-"+recordTokens(w)
+	var index *corev1.Secret
+	w.Until("the job is in the index", func() bool {
+		var err error
+		index, err = secrets.Get(w.Ctx, oldIndex, metav1.GetOptions{})
+		return err == nil
+	})
+
+	apiServer.SetDown(true)
+	token := rotateToken(w, runner, func(dates string) harness.Config { return harness.Config{Runner: dates} })
+	runner.Kill()
+	apiServer.SetDown(false)
+	hash := sha256.Sum256([]byte("gitlab-runner jobs " + token))
+	moved := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("runner-jobs-%x", hash[:8])}, Data: index.Data}
+	_, err := secrets.Create(w.Ctx, moved, metav1.CreateOptions{})
+	require.NoError(t, err)
+	require.NoError(t, secrets.Delete(w.Ctx, oldIndex, metav1.DeleteOptions{}))
+	runner.Start()
+	w.Kubectl("delete", "resourcequota", "few")
+
+	w.Finish(job, gitlab.Success)
+	assert.Len(t, job.Reached("once"), 1)
+	w.AwaitNoLeftovers()
 }
 
 // inheritElsewhere has a restarted manager finish a job whose pod, and the Secret beside it, are in another namespace.

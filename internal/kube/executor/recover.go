@@ -11,44 +11,66 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/internal/kube/store"
 )
 
-// previousTokenScan is how long jobs are looked for under a previous token, from when all have first been seen.
+// previousTokenScan is for how long jobs are looked for under a previous token, with the cluster in reach throughout.
 const previousTokenScan = 3 * store.TakeoverAfter
 
 // Recover looks for jobs whose manager has gone, until ctx ends. It claims each and hands it to adopt, which
 // must not block and must have it run. synced is called when the jobs that were there at the start have been seen.
 func (e *Executor) Recover(ctx context.Context, adopt func(*Work), synced func()) {
 	var (
-		scans   sync.WaitGroup
-		handOff recovery.HandOff
+		tasks, unsynced sync.WaitGroup
+		handOff         recovery.HandOff
 	)
-	defer scans.Wait()
-	if e.opts.PreviousToken != "" {
-		scans.Go(func() { e.recoverPreviousToken(ctx, adopt, &handOff) })
+	defer tasks.Wait()
+	newScan := func() scan {
+		unsynced.Add(1)
+		return scan{adopt: adopt, synced: sync.OnceFunc(unsynced.Done), handOff: &handOff}
 	}
-	synced = sync.OnceFunc(synced)
+	present := newScan()
+	defer present.synced()
+	if e.opts.PreviousToken != "" {
+		previous := newScan()
+		handOff.Open()
+		tasks.Go(func() {
+			defer previous.synced()
+			e.recoverPreviousToken(ctx, previous)
+		})
+	}
+	tasks.Go(func() {
+		unsynced.Wait()
+		synced()
+	})
 	for conn := e.awaitConnection(ctx); conn != nil; conn = e.awaitConnection(ctx) {
-		scan, stop := context.WithCancel(ctx)
+		current, stop := context.WithCancel(ctx)
 		unhook := context.AfterFunc(conn.current, stop)
-		opts := e.scanOptions(conn, e.runner.Load, adopt, synced)
-		opts.HandedIn = &handOff
-		recovery.Run(scan, opts)
+		recovery.Run(current, e.scanOptions(present, conn, e.runner.Load))
 		unhook()
 		stop()
 	}
 }
 
+// scan is how a search for jobs under one token reports to the rest of the manager.
+type scan struct {
+	adopt   func(*Work)
+	synced  func()
+	handOff *recovery.HandOff
+}
+
 // recoverPreviousToken finds the jobs of a manager that died in a token rotation, before it had moved them all to
 // the new token. It acts as a manager with the previous token would, and then follows the rotation itself.
-func (e *Executor) recoverPreviousToken(ctx context.Context, adopt func(*Work), handOff *recovery.HandOff) {
+func (e *Executor) recoverPreviousToken(ctx context.Context, s scan) {
 	present := e.awaitConnection(ctx)
 	if present == nil {
 		return
 	}
-	scan, stop := context.WithCancel(ctx)
-	defer stop()
+	scanning, stop := context.WithCancel(ctx)
+	go func() {
+		defer stop()
+		e.sleepWhileReady(scanning, previousTokenScan)
+	}()
 	runner := func() *common.RunnerConfig {
 		config := *e.runner.Load()
-		if scan.Err() == nil {
+		if scanning.Err() == nil {
 			config.Token = e.opts.PreviousToken
 		}
 		return &config
@@ -60,11 +82,20 @@ func (e *Executor) recoverPreviousToken(ctx context.Context, adopt func(*Work), 
 	conn.pods = e.watches.Acquire(conn.client, conn.endpoint.Namespace, runner().ShortToken())
 	defer e.watches.Release(conn.pods)
 
-	opts := e.scanOptions(conn, runner, adopt, func() { time.AfterFunc(previousTokenScan, stop) })
-	opts.HandOut = handOff
-	recovery.Run(scan, opts)
-	handOff.Clear()
+	opts := e.scanOptions(s, conn, runner)
+	opts.PreviousToken = true
+	recovery.Run(scanning, opts)
+	s.handOff.Close()
 	conn.store.Refresh()
+}
+
+// sleepWhileReady returns when jobs could have run for d without a break, or when ctx ends.
+func (e *Executor) sleepWhileReady(ctx context.Context, d time.Duration) {
+	for since := time.Now(); time.Since(since) < d && backoff.Sleep(ctx, time.Second) == nil; {
+		if e.CheckReady(ctx) != nil {
+			since = time.Now()
+		}
+	}
 }
 
 // awaitConnection returns nil when ctx ends. CheckReady reports what is wrong meanwhile.
@@ -78,13 +109,13 @@ func (e *Executor) awaitConnection(ctx context.Context) *connection {
 	return nil
 }
 
-func (e *Executor) scanOptions(conn *connection, runner func() *common.RunnerConfig, adopt func(*Work), synced func()) recovery.Options {
+func (e *Executor) scanOptions(s scan, conn *connection, runner func() *common.RunnerConfig) recovery.Options {
 	return recovery.Options{
 		Client: conn.client, Store: conn.store, Pods: conn.pods, Runner: runner, Log: e.opts.Log, WarnOnce: e.warnOnce,
-		CheckReady: e.CheckReady, JobIsLive: e.opts.JobIsLive, Synced: synced,
+		CheckReady: e.CheckReady, JobIsLive: e.opts.JobIsLive, Synced: s.synced, HandOff: s.handOff,
 		Adopt: func(record *store.Record, claim *store.Claim) {
 			e.count(e.opts.Metrics.takeovers)
-			adopt(&Work{Assignment: record.Assignment, State: record.State, conn: conn, claim: claim})
+			s.adopt(&Work{Assignment: record.Assignment, State: record.State, conn: conn, claim: claim})
 		},
 	}
 }

@@ -1,39 +1,48 @@
 package recovery
 
 import (
-	"slices"
 	"sync"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/gitlabrunner/gitlab-runner/internal/kube/store"
 )
 
-// HandOff passes records from the scan of a runner's previous token to that of its present one. A pod keeps the
-// label of the token that it was made under, so only the first scan may find a record that only the second can open.
-// The zero value is ready, and is safe for concurrent use.
+// HandOff passes records between the scans of a runner's present token and its previous one. A job's pod, its entry
+// in the index and its record move to a new token at different times, so one scan may find a record that only the
+// other can open. The zero value is closed. It is safe for concurrent use.
 type HandOff struct {
-	mu      sync.Mutex
-	records []store.Key
+	mu sync.Mutex
+	// records is nil while the HandOff is closed.
+	records sets.Set[store.Key]
 }
 
-// Clear ends the second scan's interest in the records.
-func (h *HandOff) Clear() {
+// Open says that both scans run.
+func (h *HandOff) Open() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.records = sets.New[store.Key]()
+}
+
+// Close says that the scan of the previous token has ended.
+func (h *HandOff) Close() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.records = nil
 }
 
-func (h *HandOff) add(key store.Key) {
+// offer has both scans visit the record. It reports whether there are two.
+func (h *HandOff) offer(key store.Key) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.records = append(h.records, key)
+	if h.records != nil {
+		h.records.Insert(key)
+	}
+	return h.records != nil
 }
 
-// keys returns none for a nil HandOff.
-func (h *HandOff) keys() []store.Key {
-	if h == nil {
-		return nil
-	}
+func (h *HandOff) offered() []store.Key {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return slices.Clone(h.records)
+	return h.records.UnsortedList()
 }

@@ -50,8 +50,9 @@ type Options struct {
 	Adopt func(*store.Record, *store.Claim)
 	// Synced is called once, when every job that was there at the start has had its first visit.
 	Synced func()
-	// HandOut, if not nil, gets the records that this scan cannot open. HandedIn, if not nil, has records to visit.
-	HandOut, HandedIn *HandOff
+	// PreviousToken says that Runner has the token from before a rotation. HandOff is shared with the scan of the other.
+	PreviousToken bool
+	HandOff       *HandOff
 }
 
 type recovery struct {
@@ -163,9 +164,10 @@ func (r *recovery) visit(ctx context.Context, key store.Key, job *candidate, unr
 	case kube.IsDenied(err):
 		r.opts.WarnOnce("The runner may not get and update secrets, so it cannot take over another manager's jobs")
 		return longWait, nil
-	case errors.Is(err, store.ErrUnreadable) && r.opts.HandOut != nil:
-		r.opts.HandOut.add(key)
-		jobs.Forget(key)
+	case errors.Is(err, store.ErrUnreadable) && r.opts.HandOff.offer(key):
+		if r.opts.PreviousToken {
+			jobs.Forget(key) // No one will read that token's index again.
+		}
 		return longWait, nil
 	case errors.Is(err, store.ErrUnreadable):
 		r.opts.Log.WithError(err).Warn("A job cannot be taken over")
@@ -218,7 +220,9 @@ func (r *recovery) look(ctx context.Context, key store.Key, job *candidate) (*st
 	if err != nil {
 		return nil, seen, err
 	}
-	if r.opts.Runner().Kubernetes.Reaper != nil && job.hasLivePod(record.State.Pod) && !record.State.Pod.Kept {
+	// The reaper does not see the pods of a token that this process has never used.
+	reaped := r.opts.Runner().Kubernetes.Reaper != nil && !r.opts.PreviousToken
+	if reaped && job.hasLivePod(record.State.Pod) && !record.State.Pod.Kept {
 		live, err := r.opts.JobIsLive(ctx, record.Assignment.Payload.Token)
 		seen.zombie = err == nil && !live
 	}

@@ -64,7 +64,7 @@ func (s *sources) gather(ctx context.Context) (map[store.Key]*candidate, error) 
 		}
 		return jobs[key]
 	}
-	for _, key := range slices.Concat(s.indexed, s.listed, s.opts.HandedIn.keys()) {
+	for _, key := range slices.Concat(s.indexed, s.listed, s.opts.HandOff.offered()) {
 		of(key)
 	}
 	for _, key := range s.roster {

@@ -206,20 +206,31 @@ func (x *index) beat(ctx context.Context, unlessListed *Claim) error {
 	return nil
 }
 
-// followToken turns to the index of the runner's present token, and takes the claims out of the last one.
+// followToken turns to the index of the runner's present token. The claims' entries are written there before they
+// leave the last one, since nothing else may lead to a job with no pod.
 func (x *index) followToken(ctx context.Context) {
 	token := x.store.token()
 	if x.secret != nil && token == x.token {
 		return
 	}
-	if x.secret != nil {
-		x.mu.Lock()
-		ours := sets.KeySet(x.claims).Union(x.stale)
-		x.mu.Unlock()
-		_ = x.write(ctx, nil, ours) // No manager with the new token reads what is left there.
-	}
+	last := &index{store: x.store, silence: newSilence(x.store.now), secret: x.secret, token: x.token}
 	x.token, x.seenAt = token, time.Time{}
 	x.secret = x.blank()
+	if last.secret == nil {
+		return
+	}
+	x.mu.Lock()
+	claims, stale := sets.KeySet(x.claims), x.stale.Clone()
+	x.mu.Unlock()
+	entries := map[Key][]byte{}
+	for key := range claims {
+		if entry := last.secret.Data[entryName(key)]; entry != nil {
+			entries[key] = entry
+		}
+	}
+	if x.write(ctx, entries, nil) == nil {
+		_ = last.write(ctx, nil, claims.Union(stale)) // No manager with the new token reads what is left there.
+	}
 }
 
 // write changes the Secret as it was last seen. It reads the Secret only if someone else has changed it
