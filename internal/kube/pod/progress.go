@@ -167,12 +167,9 @@ func (p *progress) printEvents(events []corev1.Event, eventType string) {
 // explainSlowStart logs why a pod with a node does not start, until ctx ends. Only events say that a volume
 // will not mount, and each look costs a call, so a pod that has no such volume is given longer.
 func (p *progress) explainSlowStart(ctx context.Context, api api, tracker *tracker) {
-	for pod, changed := tracker.current(); pod.Spec.NodeName == ""; pod, changed = tracker.current() {
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return
-		}
+	tracker.await(ctx, func(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" })
+	if ctx.Err() != nil {
+		return
 	}
 	first := startCheckAfter
 	if api.opts.PrintEvents || slices.ContainsFunc(tracker.pod().Spec.Volumes, canFailToMount) {
