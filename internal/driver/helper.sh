@@ -10,6 +10,9 @@ eval "$4"
 
 # The hub's arrays have an element for each container.
 helper=0 build=1
+# Each look at the files costs CPU, and a node may hold a hundred hubs. So the hub naps, for up to so many
+# milliseconds, and is woken for all that cannot wait.
+longest_nap=500
 
 open_container() {
 	local fd
@@ -28,6 +31,7 @@ order() {
 exit_both() {
 	order $build exit
 	order $helper exit
+	kill -KILL "$relay"
 	exit
 }
 
@@ -37,10 +41,10 @@ obey() {
 		(($2 > current)) || return
 		forward
 		current=$2 nonce=$4 active=$helper ended=''
-		[[ $3 == build ]] && active=$build nap=4
+		[[ $3 == build ]] && active=$build && look_soon
 		if [[ $5 == unwritten ]]; then mark "$2 1 unwritten"; else order $active "run $2 $nonce"; fi
 		;;
-	ended) nap=1 ;;
+	relayed) relayed=1 ;;
 	stop) [[ $2 == "$current" ]] && order $active "stop $2 $3" ;;
 	done) [[ $2 == "$current" ]] && { forward; mark "$2 $3 $4"; } ;;
 	exit) exit_both ;;
@@ -53,7 +57,7 @@ read_reports() {
 		case $report in
 		ready) (($1 == build)) && : >"$private/ready" && wake ;;
 		full) [[ ${dropped[$1]} ]] || { forward; dropped[$1]=1; mark '-1 0 full'; } ;;
-		"done $current "*) ended=${report#done } ;;
+		"done $current "*) ended=${report#done } nap=1 ;;
 		esac
 	done
 }
@@ -70,11 +74,17 @@ forward() {
 	local text whole=1
 	IFS= read -r -d '' -n 4096 text <&"${output[active]}" || whole=''
 	[[ $text$whole ]] || return
-	# A flood is copied in large pieces. After a little output, a stage may end, and only the helper's would say so.
-	if [[ $whole ]]; then nap=8; elif ((active == build)); then nap=2; fi
+	if [[ $whole ]]; then
+		nap=8 # A flood is copied in large pieces.
+	elif [[ $text == *"$nonce $current "* ]]; then
+		nap=$longest_nap # The stage has ended.
+	elif ((active == build)); then
+		look_soon
+	fi
 	# A process is started only for much output, or a NUL. Its status is 137 if a hook has killed it.
 	{
 		printf %s "$text" && if [[ $whole ]]; then
+			wake
 			{ ((${#text} == 4096)) || printf '\0'; } && { cat <&"${output[active]}" || (($? == 137)); }
 		fi
 	} >&"$log" || close_log
@@ -107,22 +117,34 @@ ring_each_second() {
 # One line wakes the session that follows the log. More would fill the FIFO while there is none.
 wake() { read -r -t 0 <&"$waker" || echo >&"$waker"; }
 
-# Each look at the files costs CPU, and a node may hold a hundred hubs. So the wait, in milliseconds, doubles while
-# nothing happens. It is longest when both containers are ready and no stage has come yet.
+# Wakes the hub when the build container has news. What a job writes to that FIFO is never taken as a command.
+relay_news() {
+	while read -r -n 100 <&"$news"; do
+		read -r -t 0 <&"$commands" || echo ' relayed' >&"$commands"
+	done
+}
+
+# The build's stage may be about to print more, or to end. Until news has been relayed, as it never is under
+# gVisor, only a look shows that end.
+look_soon() { if [[ $relayed && ! $ended ]]; then nap=16; else nap=2; fi; }
+
+# The nap doubles while nothing happens.
 choose_nap() {
-	local longest=100
-	[[ $nonce || ! -e $private/ready ]] || longest=900
+	local longest=$longest_nap
+	[[ $relayed || ! $nonce ]] || longest=100
 	((nap = 2 * nap < longest ? 2 * nap : longest))
 }
 
 hub() {
 	trap '' TERM HUP XFSZ
-	local LC_ALL=C current=-1 nonce='' active=$helper ended='' dropped=() nap=8 rung=0 seconds command
+	local LC_ALL=C current=-1 nonce='' active=$helper ended='' dropped=() relayed='' nap=$longest_nap rung=0 relay seconds command
 	open_container $helper "$private"
 	open_container $build "$shared"
 	printf '%32768s' '' >"$private/reserve"
 	# Sessions begin once the log exists.
 	exec {commands}<>"$private/hub" {waker}<>"$private/wake" {log}>>"$private/log"
+	relay_news &
+	relay=$!
 	ulimit -S -f "$cap"
 	while :; do
 		while read -r -t 0 && read -r -a command; do
@@ -140,9 +162,11 @@ hub() {
 } 2>/dev/null
 
 # The build container gets its program from here, which keeps that out of the pod's spec.
-create_files "$shared"
+create_files "$shared" news
+{ exec {news}<>"$shared/news"; } 2>/dev/null
 (umask 0 && printf %s "$4$5" >"$shared/driver" && : >"$shared/driver.written") ||
 	{ echo "cannot write to $shared, which may be full or read-only" >/dev/termination-log; exit 1; }
 create_files "$private" hub wake
 hub &
+exec {news}<&-
 serve "$private" "$cap" $! "$private/hub"

@@ -174,6 +174,15 @@ func TestFIFOsNeedNotCross(t *testing.T) {
 	}
 }
 
+func TestTheBuildContainerCannotCommandTheHub(t *testing.T) {
+	eachShell(t, func(t *testing.T, p *localPod) {
+		news := filepath.Join(p.layout.Shared, "news")
+		output, marker := p.run(Build, "test -p "+news+" && printf ' done 1 7 aborted\\n exit\\n' >"+news+" && sleep 0.2 && echo alive")
+		assert.Equal(t, "alive\n", output)
+		assert.Zero(t, marker.ExitCode)
+	})
+}
+
 // The driver's processes are those in the process group of the stage's parent. The script kills them by
 // their IDs, but for those that the case spares.
 func TestAJobThatKillsTheDriver(t *testing.T) {

@@ -1,7 +1,7 @@
 # shellcheck shell=sh
 # Runs the stages of one container, build or helper; follows stage.sh and usage.sh. It is POSIX sh.
 #
-# Only regular files lead to and from the hub in helper.sh, because under gVisor and Kata each container
+# Only regular files carry data to and from the hub in helper.sh, because under gVisor and Kata each container
 # has its own copy of a FIFO. All files are held open, so a job that deletes them changes nothing.
 #   7  work     file in:  "run SEQ NONCE", "stop SEQ SECONDS" or "exit"
 #   8  output   file out: all that stages print, and the marker that ends each
@@ -17,7 +17,7 @@ create_files() (
 	umask 0
 	cd "$1" || exit
 	shift
-	: >>work && : >>output && : >>reports && : >>usage && mkfifo queue pipe events "$@"
+	: >>work && : >>output && : >>reports && : >>usage && exec mkfifo queue pipe events "$@"
 ) 2>/dev/null
 
 # Copies the pipe into the output file. Stages cannot be given that file, since their `>/dev/stderr`
@@ -78,8 +78,11 @@ end_stage() {
 	[ "$_reason" != none ] || [ -e "$_folder/work" ] || _reason=wiped
 	printf '\036%s %s %s %s;\n' "$_nonce" "$_seq" "$_value" "$_reason" >&4 || echo broken >&3
 	echo "done $_seq $_value $_reason" >&6
-	[ -z "$_hub" ] || echo ' ended' 1<>"$_hub"
+	wake_hub
 }
+
+# The hub finds a report without this too, but later.
+wake_hub() { echo ' ' 1<>"${_hub:-$_folder/news}"; } 2>/dev/null
 
 # Fails if the job has killed a part of the driver that cannot be started again. A stage runs in the
 # foreground, because `&` would leave it deaf to SIGINT and SIGQUIT.
@@ -117,6 +120,7 @@ serve() {
 	collect "$2" <"$_folder/pipe" &
 	exec 4>"$_folder/pipe"
 	echo ready >&6
+	wake_hub
 	(run_stages) 2>/dev/null && exit
 	set -- "The runner's own shells in this container were killed, as by kill -9 or pkill -9 in the job, so it cannot go on."
 	printf '\n%s\n' "$1" >&8

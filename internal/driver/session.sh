@@ -45,9 +45,10 @@ give_way_if_replaced() {
 
 # tail -f would lag by up to a second. This starts a process only for much output, or a NUL.
 follow() {
-	local text wait=2 after_news=256
+	local text after_news=999
 	# The hub of a pod that an earlier release started wakes us only for a marker, and before that is in the log.
 	[[ -p $private/queue ]] || after_news=2
+	local wait=$after_news
 	exec 5<"$private/log" 0</dev/null
 	printf '%-10s\n' $$ 2>/dev/null 1<>"$private/follower"
 	(($1 == 0)) || dd bs=1 skip="$1" count=0 <&5 2>/dev/null
