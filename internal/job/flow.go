@@ -16,6 +16,7 @@ type stage struct {
 	cancelable bool
 	optional   bool // its failure is only a warning
 	skipped    bool // it is followed only if a predecessor has begun it
+	shown      bool // the log has its section even if it has nothing to do, as upstream's does
 	attempt    int  // from 0
 }
 
@@ -33,7 +34,7 @@ type outcome struct {
 // flow takes a job through its stages and returns its result. What it asks of run depends on nothing
 // but the plan and the earlier outcomes, so a successor that replays those arrives at the same place.
 func flow(p *plan, run func(stage) outcome) *spec.Failure {
-	result := run(stage{name: shells.PrepareScript, limit: p.prepareLimit, cancelable: true})
+	result := run(stage{name: shells.PrepareScript, limit: p.prepareLimit, cancelable: true, shown: true})
 	if result.Failure == nil {
 		result = awaitServices(p, run, p.hasHooks)
 	}
@@ -133,7 +134,7 @@ func wrapUp(failure *spec.Failure, run func(stage) outcome) *spec.Failure {
 	}
 	uploaded := run(stage{name: upload, status: status, optional: failure != nil})
 	if !uploaded.Fatal {
-		run(stage{name: shells.CleanupFileVariables, status: status, optional: true})
+		run(stage{name: shells.CleanupFileVariables, status: status, optional: true, shown: true})
 	}
 	if cached.Failure != nil && cached.Failure.Reason == spec.ConfigurationError {
 		failure = cmp.Or(failure, cached.Failure)

@@ -31,6 +31,8 @@ type jobLog struct {
 	cursor   trace.Cursor
 	// section is the open section that comes before the pod's stages, if there is one.
 	section shells.Stage
+	// pod is the name of the pod whose log is followed.
+	pod string
 
 	// onGone is called when GitLab has ended the job.
 	onGone      func(error)
@@ -123,8 +125,9 @@ func (l *jobLog) resume(ctx context.Context, s State) (err error) {
 }
 
 // follow starts to read the log of the job's pod, at the first byte that the trace lacks.
-func (l *jobLog) follow(link *driver.Link, attempt int) error {
+func (l *jobLog) follow(link *driver.Link, pod string, attempt int) error {
 	l.closeSection()
+	l.pod = pod
 	if l.cursor.Pod != attempt {
 		l.cursor = trace.Cursor{Pod: attempt}
 	}

@@ -254,7 +254,7 @@ func awaitProof(ctx context.Context, claim Claim) error {
 // runStages runs the flow in the job's pod.
 func (r *run) runStages(ctx context.Context) (event, error) {
 	link := r.pod.Link()
-	if err := r.log.follow(link, r.state.Attempt); err != nil {
+	if err := r.log.follow(link, r.pod.Ref().Name, r.state.Attempt); err != nil {
 		return nil, err
 	}
 	defer link.Discard()

@@ -46,6 +46,7 @@ func newPlan(job *spec.Job) *plan {
 		backoff:           job.Flag(featureflags.UseExponentialBackoffStageRetry),
 		ignoreAfterScript: job.Env.Bool("AFTER_SCRIPT_IGNORE_ERRORS", true),
 		hasHooks:          shells.RunsUserCode(shells.GetSources, job),
+		warnings:          shells.Warnings(job),
 	}
 	for _, s := range job.Steps {
 		if stage := shells.Step(s.Name); stage != shells.AfterScript {

@@ -94,6 +94,8 @@ type Pod interface {
 	ReadyFor() time.Duration
 	// OutOfMemory describes an OOM kill in the container.
 	OutOfMemory(container string) string
+	// IsScratch reports whether a folder was empty when the pod started, and goes with the pod. It is valid once Link is.
+	IsScratch(folder string) bool
 	// Facts makes no call.
 	Facts() jobpod.Facts
 	// Explain adds dead services to the job's log, and with events the pod's warnings.

@@ -83,6 +83,10 @@ func (r *stageRunner) run(ctx context.Context, s stage) outcome {
 	}
 	if e.Outcome != nil && !e.Outcome.Ran {
 		r.log.journal.record(seq, e)
+		if s.shown && e.Outcome.Failure == nil && seq >= r.log.cursor.Stage {
+			r.log.openStage(seq, s, e.Started)
+			r.log.closeStage(seq, s, *e.Outcome)
+		}
 		return *e.Outcome
 	}
 	if s.limit != nil && s.limit.start.IsZero() {
@@ -180,7 +184,7 @@ func (r *stageRunner) script(ctx context.Context, s stage) (string, error) {
 		return r.waitScript(s.name), nil
 	}
 	return shells.Script(ctx, s.name, shells.Input{
-		Job: r.job, Status: s.status, Cache: r.cache.ForJob(r.job), Hostname: hostname(),
+		Job: r.job, Status: s.status, Cache: r.cache.ForJob(r.job), Scratch: r.pod.IsScratch(r.job.BuildsDir),
 		Started: r.job.Assignment.Received, Now: r.claim.Now(),
 	})
 }

@@ -115,7 +115,18 @@ func (l *jobLog) heading(s stage, started time.Time) []string {
 	if s.attempt > 0 {
 		title += fmt.Sprintf(" (attempt %d)", s.attempt+1)
 	}
-	return []string{l.sectionMarker("start", s.name, started), trace.Line(trace.Cyan, title)}
+	lines := []string{l.sectionMarker("start", s.name, started), trace.Line(trace.Cyan, title)}
+	if s.name == shells.PrepareScript {
+		lines = append(lines, runningOn(l.pod, hostname()))
+	}
+	return lines
+}
+
+func runningOn(pod, manager string) string {
+	if manager == "" {
+		return "Running on " + pod + "...\n"
+	}
+	return "Running on " + pod + " via " + manager + "...\n"
 }
 
 func warningLine(s stage, o outcome) string {

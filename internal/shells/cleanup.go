@@ -9,8 +9,11 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 )
 
-// cleanup leaves no secret of this job on a volume that outlives the pod.
+// cleanup leaves no secret of this job on a volume that outlives the pod, or in a pod that outlives the job.
 func (s *script) cleanup() {
+	if keepFor, _ := s.Job.KeepFor(); s.Scratch && keepFor == 0 {
+		return
+	}
 	git := readGitSettings(s.Job)
 	s.begin()
 	s.text.WriteString(repositoryFunctions)

@@ -2,6 +2,7 @@ package shells
 
 import (
 	"cmp"
+	"fmt"
 	"path"
 	"slices"
 	"strings"
@@ -14,6 +15,23 @@ var guardedNames = []string{"BASHOPTS", "BASH_VERSINFO", "EUID", "OPTIND", "PPID
 
 // envFile is where GITLAB_ENV points.
 func envFile(job *spec.Job) string { return path.Join(job.TempDir(), "gitlab_runner_env") }
+
+// createEnvFile makes that file while the helper's umask holds, so that any user can add to it.
+func (s *script) createEnvFile() {
+	s.ensureDir(s.Job.TempDir())
+	s.line("[ -e {} ] || : >{}", envFile(s.Job), envFile(s.Job))
+}
+
+// Warnings returns what the job's log should say of variables that no script exports.
+func Warnings(job *spec.Job) (warnings []string) {
+	for _, v := range job.Env {
+		if !isName(v.Key) {
+			warnings = append(warnings, fmt.Sprintf(
+				"The variable %q is not exported: a shell takes only letters, digits and _ in a name, and no digit first.", v.Key))
+		}
+	}
+	return warnings
+}
 
 // enterProject starts a stage of the helper that works on the project's files, with the job's variables.
 func (s *script) enterProject() {
@@ -46,7 +64,7 @@ func (s *script) environment() {
 
 func (s *script) variable(v spec.Variable) {
 	switch {
-	case !isName(v.Key): // prepare_script has said so
+	case !isName(v.Key): // Warnings names it.
 	case v.File:
 		s.writeFile(s.Job.FilePath(v.Key), v.Value)
 		s.export(v.Key, s.Job.FilePath(v.Key))

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -55,8 +56,9 @@ func TestNamesThatAShellRefusesDoNotBreakTheJob(t *testing.T) {
 	inEveryShell(t, func(p *pod) {
 		p.set("my-var=1", "1st=1", "a;touch pwned=1", "UID=7", "OPTIND=x", "SHELLOPTS=x", "LAST=here", "GIT_STRATEGY=none")
 		p.add(spec.Variable{Key: "../escape", Value: "x", File: true})
-		output := p.run(PrepareScript, GetSources)
-		assert.Contains(p, output, `The variable "my-var" is not exported`)
+		p.run(PrepareScript, GetSources)
+		assert.Len(p, Warnings(p.job()), 4)
+		assert.Contains(p, Warnings(p.job())[0], `The variable "my-var" is not exported`)
 		assert.Contains(p, p.step(`echo "$LAST"`), "here")
 		assert.NoFileExists(p, filepath.Join(p.job().TempDir(), "../escape"))
 	})
@@ -85,13 +87,22 @@ func TestAnotherUIDCanWriteWhatTheHelperMade(t *testing.T) {
 	})
 }
 
-func TestPrepareNamesBothHosts(t *testing.T) {
-	inEveryShell(t, func(p *pod) {
-		host, err := os.Hostname()
-		require.NoError(p, err)
-		p.input.Hostname = "manager-$0"
-		assert.Equal(p, "Running on "+host+" via manager-$0...\n", p.run(PrepareScript))
-	})
+func TestScratchFoldersAreCleanedOnlyInAPodThatMayBeKept(t *testing.T) {
+	p := newPod(t, "bash")
+	p.input.Scratch = true
+	hasWork := func(stage Stage) bool {
+		in := p.input
+		in.Job = p.job()
+		text, err := Script(t.Context(), stage, in)
+		require.NoError(t, err)
+		return text != ""
+	}
+	assert.False(t, hasWork(PrepareScript))
+	assert.False(t, hasWork(CleanupFileVariables))
+
+	p.runner.Kubernetes.KeepFailedPodsFor = time.Hour
+	p.set(spec.KeepVariable + "=true")
+	assert.True(t, hasWork(CleanupFileVariables))
 }
 
 func TestDebugTrace(t *testing.T) {

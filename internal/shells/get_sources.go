@@ -38,6 +38,7 @@ func (s *script) getSources() error {
 	git := readGitSettings(s.Job)
 	s.begin()
 	s.text.WriteString(repositoryFunctions)
+	s.createEnvFile()
 	for _, warning := range git.warnings {
 		s.warnf("%s", warning)
 	}

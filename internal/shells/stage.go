@@ -59,10 +59,11 @@ func RunsUserCode(stage Stage, job *spec.Job) bool {
 
 // Input is what a script is made from.
 type Input struct {
-	Job      *spec.Job
-	Status   string           // CI_JOB_STATUS; empty means running
-	Cache    spec.CacheSigner // nil without a remote store
-	Hostname string           // the manager's, for the job's log; may be empty
+	Job    *spec.Job
+	Status string           // CI_JOB_STATUS; empty means running
+	Cache  spec.CacheSigner // nil without a remote store
+	// Scratch says that the job's folders are empty when the pod starts, and are removed with it.
+	Scratch bool
 
 	// Started and Now are the ends of the build, for an artifact's provenance. A zero Now is the present.
 	Started, Now time.Time
