@@ -33,7 +33,8 @@ read_cgroup() {
 		while read -r _key _count; do
 			case $_key in
 			anon | total_rss) _anon=$_count ;;
-			shmem | total_shmem) _shmem=$_count ;;
+			# The kernel makes the whole file anew for each line that bash reads, so the rest is left out.
+			shmem | total_shmem) _shmem=$_count; [ -z "$_anon" ] || break ;;
 			usage_usec) _used=$_count ;;
 			throttled_usec) _throttled=$_count ;;
 			throttled_time) _throttled=$((_count / 1000)) ;;
