@@ -114,9 +114,9 @@ func startLookAlike(t *testing.T, w *harness.World, original *corev1.Pod, name s
 	}
 	_, err := w.Core.Pods(w.Namespace).Create(w.Ctx, pod, metav1.CreateOptions{})
 	require.NoError(t, err)
-	w.Until("the look-alike is ready for a script", func() bool {
-		ready, _ := filepath.Glob(filepath.Join(folder, "*", "ready"))
-		return len(ready) > 0 && w.Pod(name).Status.Phase == corev1.PodRunning
+	w.Until("the look-alike waits for a session", func() bool {
+		waiting, _ := filepath.Glob(filepath.Join(folder, "*", "install"))
+		return len(waiting) > 0 && w.Pod(name).Status.Phase == corev1.PodRunning
 	})
 	return folder
 }

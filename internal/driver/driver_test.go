@@ -380,6 +380,46 @@ func TestTheHelperWorksWithoutTheBuildContainer(t *testing.T) {
 	assert.Equal(t, "late\n", output)
 }
 
+// A pod may wait for minutes, as when its manager has died.
+func TestWaitingForTheDriverStartsOneSleepAtATime(t *testing.T) {
+	t.Parallel()
+	p := newPod(t, "dash")
+	realSleep, err := exec.LookPath("sleep")
+	require.NoError(t, err)
+	calls := filepath.Join(t.TempDir(), "calls")
+	sleep := "#!/bin/sh\necho begin >>" + calls + "; " + realSleep + " 0.01; echo end >>" + calls + "\n"
+	require.NoError(t, os.WriteFile(filepath.Join(p.bin, "sleep"), []byte(sleep), 0o700))
+	require.NoError(t, syscall.Mkfifo(filepath.Join(p.layout.Shared, "events"), 0o600))
+	p.start(p.layout.BuildCommand(1 << 20))
+
+	want, got := strings.Repeat("begin\nend\n", 30), []byte(nil)
+	require.Eventually(t, func() bool {
+		got, _ = os.ReadFile(calls)
+		return len(got) >= len(want)
+	}, time.Minute, 50*time.Millisecond)
+	assert.Equal(t, want, string(got[:len(want)]))
+}
+
+func TestASessionThatBreaksOffWhileBringingTheDriverSpoilsNothing(t *testing.T) {
+	t.Parallel()
+	p := newPod(t, "sh")
+	p.start(p.layout.BuildCommand(1 << 20))
+	p.start(p.layout.HelperCommand(1 << 20))
+	config := p.config(0)
+	config.Exec = func(ctx context.Context, argv []string, stdin io.Reader, stdout, stderr io.Writer) error {
+		session := exec.CommandContext(ctx, argv[0], argv[1:]...)
+		session.Stdin, session.Stdout, session.Stderr = io.LimitReader(stdin, int64(len(program)/2)), stdout, stderr
+		return session.Run()
+	}
+	_, err := Dial(t.Context(), config)
+	require.Error(t, err)
+
+	p.link = p.dial(0)
+	p.link.Follow(0)
+	output, _ := p.run(Build, "echo whole")
+	assert.Equal(t, "whole\n", output)
+}
+
 func TestAJobCannotFloodTheManager(t *testing.T) {
 	t.Parallel()
 	p := startPod(t, "sh", 1)

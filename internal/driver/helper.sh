@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# The helper container's main process. Arguments: the shared folder, the private folder, the log's cap in KiB,
-# the text of serve.sh and what that follows, and the text of build.sh.
+# The helper container's main process. Arguments: those of boot_helper.sh, the text of serve.sh and what that
+# follows, and the text of build.sh.
 #
 # Beside its own stages it runs the hub. That takes commands from sessions, hands the stages to the two
 # containers, and joins their output into the log. Only the container that has the current stage is
@@ -161,7 +161,7 @@ hub() {
 	done
 } 2>/dev/null
 
-# The build container gets its program from here, which keeps that out of the pod's spec.
+# The build container gets its program from here.
 create_files "$shared" news
 { exec {news}<>"$shared/news"; } 2>/dev/null
 (umask 0 && printf %s "$4$5" >"$shared/driver" && : >"$shared/driver.written") ||

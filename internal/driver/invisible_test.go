@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -152,11 +153,15 @@ func TestTheGraceOfAStopIsCountedByTheClock(t *testing.T) {
 // Under gVisor and Kata the two containers see the same regular files, but each has its own FIFOs.
 func TestFIFOsNeedNotCross(t *testing.T) {
 	t.Parallel()
-	for _, shell := range []string{"bash", "dash", "busybox"} {
+	// The build container may have to make its FIFOs, or may find some that lead nowhere.
+	for shell, found := range map[string][]string{"bash": nil, "busybox": nil, "dash": {"queue", "pipe", "events"}} {
 		t.Run(shell, func(t *testing.T) {
 			t.Parallel()
 			p := newPod(t, shell)
 			sandbox := Layout{Shared: t.TempDir()}
+			for _, name := range found {
+				require.NoError(t, syscall.Mkfifo(filepath.Join(sandbox.Shared, name), 0o600))
+			}
 			for _, name := range []string{"driver", "driver.written", "work", "output", "reports", "1.sh", "2.sh"} {
 				require.NoError(t, os.Symlink(filepath.Join(p.layout.Shared, name), filepath.Join(sandbox.Shared, name)))
 			}

@@ -4,6 +4,9 @@
 // which hands out the work and copies all output into one log. The manager execs session.sh in the
 // helper, and through it sends stages, reads the log and leaves notes for a successor. A session
 // can break and be opened again at any time: a stage runs at most once, and the log is read by offset.
+//
+// A pod's spec holds only the two boot scripts, since each write of a pod costs the cluster in proportion to
+// its size. The first session brings the rest.
 package driver
 
 import (
@@ -19,6 +22,10 @@ const (
 )
 
 var (
+	//go:embed boot_build.sh
+	bootBuildScript string
+	//go:embed boot_helper.sh
+	bootHelperScript string
 	//go:embed stage.sh
 	stageScript string
 	//go:embed usage.sh
@@ -33,12 +40,9 @@ var (
 	sessionScript string
 )
 
-// Both containers run commonProgram first. The helper's command holds it once, for itself and for the build container.
-var (
-	commonProgram = compact(stageScript + usageScript + serveScript)
-	buildProgram  = compact(buildScript)
-	helperProgram = compact(helperScript)
-)
+// program is what the helper's boot script runs: helper.sh, with the two texts that it takes as further arguments.
+var program = `set -- "$@" ` + quote(compact(stageScript+usageScript+serveScript)) + " " + quote(compact(buildScript)) + "\n" +
+	compact(helperScript)
 
 // Layout says where the driver's two volumes are mounted.
 type Layout struct {
@@ -46,33 +50,33 @@ type Layout struct {
 	Private string `json:"private"` // in helper only: the log, the notes and the helper's scripts
 }
 
-// BuildCommand is the main process of the build container. It needs a POSIX sh and nothing else. It runs the program
-// that the helper writes to the shared folder, so that no word of it is on a command line for a job's `pkill -f` to match.
-// outputLimit is the trace's limit in bytes; the output that the pod keeps stops growing well after that.
+// BuildCommand is the main process of the build container. It needs a POSIX sh and nothing else. outputLimit is
+// the trace's limit in bytes; the output that the pod keeps stops growing well after that.
 func (l Layout) BuildCommand(outputLimit int64) []string {
-	const start = `set +e; until [ -e "$1/driver.written" ]; do sleep 0.05 || sleep 1; done 2>/dev/null; exec sh "$1/driver" "$@"`
-	return []string{"sh", "-c", start, "ci-driver", l.Shared, capKiB(outputLimit)}
+	return []string{"sh", "-c", compact(bootBuildScript), "ci-driver", l.Shared, capKiB(outputLimit)}
 }
 
 // HelperCommand is the main process of the helper container. outputLimit is as for BuildCommand.
 func (l Layout) HelperCommand(outputLimit int64) []string {
-	return []string{"bash", "-c", helperProgram, "ci-driver", l.Shared, l.Private, capKiB(outputLimit), commonProgram, buildProgram}
+	return []string{"bash", "-c", compact(bootHelperScript), "ci-driver", l.Shared, l.Private, capKiB(outputLimit)}
 }
 
 // ExecLine is the text that has a shell replace itself with argv.
 func ExecLine(argv []string) string {
 	line := "exec"
 	for _, word := range argv {
-		line += " '" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+		line += " " + quote(word)
 	}
 	return line
 }
+
+func quote(word string) string { return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'" }
 
 func capKiB(outputLimit int64) string { return strconv.FormatInt(logCap(outputLimit)>>10, 10) }
 
 func logCap(outputLimit int64) int64 { return 2*outputLimit + 1<<20 }
 
-// compact drops comments and indentation, which would otherwise be in every pod spec.
+// compact drops comments and indentation, which would otherwise be sent to every pod.
 func compact(script string) string {
 	var out strings.Builder
 	for line := range strings.Lines(script) {

@@ -113,10 +113,13 @@ func (l *Link) sessionCommand(again bool) []string {
 func (s *session) readReplies(replies io.Reader) error {
 	lines := bufio.NewScanner(io.LimitReader(replies, maxReplies))
 	lines.Buffer(nil, maxReply)
+	var programSent sync.Once
 	for file, greeted := 0, false; lines.Scan(); {
 		s.hear()
 		verb, rest, _ := strings.Cut(lines.Text(), " ")
 		switch {
+		case verb == "install" && !greeted:
+			programSent.Do(func() { go s.sendProgram() })
 		case verb == "note" && !greeted:
 			if found, whole := parseNote(rest); whole && found.number > s.found.number {
 				s.found, s.slot = found, file
@@ -146,6 +149,9 @@ func (s *session) readReplies(replies io.Reader) error {
 	}
 	return lines.Err()
 }
+
+// sendProgram returns when the pod has taken the driver, or the session has ended.
+func (s *session) sendProgram() { _, _ = fmt.Fprintf(s.stdin, "%d\n%s", len(program), program) }
 
 func parseNote(text string) (found note, whole bool) {
 	number, data, _ := strings.Cut(text, " ")

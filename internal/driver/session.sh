@@ -82,8 +82,23 @@ run() {
 	tell_hub run "$seq" "$container" "$nonce" "$state"
 }
 
+# Hands the driver to boot_helper.sh, which misses the word if it does not listen yet. Each session has a file of its
+# own, so that one which breaks off spoils nothing.
+install() {
+	if [[ ! $fetched ]]; then
+		local size program
+		reply install
+		read -r -t 60 size && IFS= read -r -N "$size" program || exit
+		printf %s "$program" >"$private/driver.$$" || : >"$private/driver.$$"
+		fetched=1
+	fi
+	echo $$ 1<>"$private/install"
+}
+
+fetched=''
 until [[ -e $private/$awaited ]]; do
 	[[ $options == *again* ]] && { reply wiped; exit; }
+	[[ -p $private/install && ! -e $private/log ]] && install
 	read -r -t 0.01
 	(($? > 128)) || exit
 done
