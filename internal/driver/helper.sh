@@ -44,7 +44,7 @@ obey() {
 		[[ $3 == build ]] && active=$build && look_soon
 		if [[ $5 == unwritten ]]; then mark "$2 1 unwritten"; else order $active "run $2 $nonce"; fi
 		;;
-	relayed) relayed=1 ;;
+	relayed) fifos_cross=1 ;;
 	stop) [[ $2 == "$current" ]] && order $active "stop $2 $3" ;;
 	done) [[ $2 == "$current" ]] && { forward; mark "$2 $3 $4"; } ;;
 	exit) exit_both ;;
@@ -124,20 +124,20 @@ relay_news() {
 	done
 }
 
-# The build's stage may be about to print more, or to end. Until news has been relayed, as it never is under
-# gVisor, only a look shows that end.
-look_soon() { if [[ $relayed && ! $ended ]]; then nap=16; else nap=2; fi; }
+# The build's stage may be about to print more, or to end. Where FIFOs do not cross between the containers,
+# only a look shows that end.
+look_soon() { if [[ $fifos_cross && ! $ended ]]; then nap=16; else nap=2; fi; }
 
 # The nap doubles while nothing happens.
 choose_nap() {
 	local longest=$longest_nap
-	[[ $relayed || ! $nonce ]] || longest=100
+	[[ $fifos_cross ]] || longest=100
 	((nap = 2 * nap < longest ? 2 * nap : longest))
 }
 
 hub() {
 	trap '' TERM HUP XFSZ
-	local LC_ALL=C current=-1 nonce='' active=$helper ended='' dropped=() relayed='' nap=$longest_nap rung=0 relay seconds command
+	local LC_ALL=C current=-1 nonce='' active=$helper ended='' dropped=() fifos_cross='' nap=8 rung=0 relay seconds command
 	open_container $helper "$private"
 	open_container $build "$shared"
 	printf '%32768s' '' >"$private/reserve"

@@ -179,6 +179,11 @@ func TestFIFOsNeedNotCross(t *testing.T) {
 	}
 }
 
+// An entrypoint may read some lines of its input before it opens a shell there.
+func TestTheTypedCommandIsOneLine(t *testing.T) {
+	assert.NotContains(t, ExecLine(Layout{Shared: "/scripts"}.BuildCommand(1)), "\n")
+}
+
 func TestTheBuildContainerCannotCommandTheHub(t *testing.T) {
 	eachShell(t, func(t *testing.T, p *localPod) {
 		news := filepath.Join(p.layout.Shared, "news")

@@ -53,7 +53,8 @@ type Layout struct {
 // BuildCommand is the main process of the build container. It needs a POSIX sh and nothing else. outputLimit is
 // the trace's limit in bytes; the output that the pod keeps stops growing well after that.
 func (l Layout) BuildCommand(outputLimit int64) []string {
-	return []string{"sh", "-c", compact(bootBuildScript), "ci-driver", l.Shared, capKiB(outputLimit)}
+	line := strings.ReplaceAll(compact(bootBuildScript), "\n", " ")
+	return []string{"sh", "-c", line, "ci-driver", l.Shared, capKiB(outputLimit)}
 }
 
 // HelperCommand is the main process of the helper container. outputLimit is as for BuildCommand.

@@ -41,7 +41,7 @@ type Config struct {
 	// CheckOwner is called when the pod says that a later epoch has come, which a job can fake. If it
 	// returns nil, the Link goes on and ignores the pod's epochs. Without it, the pod is believed.
 	CheckOwner func(ctx context.Context) error
-	// Verify is called when a session has opened, before anything is sent over it. Exec goes by the
+	// Verify is called when a session has opened, before any script or note is sent. Exec goes by the
 	// pod's name, so this is where to check that the name is still that of the same pod. It may be nil.
 	Verify func(ctx context.Context) error
 	// OnDisconnect is called each time that a session ends or fails to open, with how long there has

@@ -12,7 +12,7 @@
 # The lines of work and reports stay within a file's first block. So they are never read half-written,
 # and they still fit when the disk is full.
 
-# Whichever container starts first makes the files of the shared folder.
+# Makes what the folder lacks: mkfifo goes on after a FIFO that exists.
 create_files() (
 	umask 0
 	cd "$1" || exit
@@ -117,8 +117,11 @@ serve() {
 	_folder=$1 _vital=$3 _hub=$4
 	trap : TERM HUP INT
 	exec 3<>"$_folder/queue" 5<>"$_folder/events" 6>>"$_folder/reports" 7<"$_folder/work" 8>>"$_folder/output" || exit
-	collect "$2" <"$_folder/pipe" &
-	exec 4>"$_folder/pipe"
+	# In this order no open waits for the other end. Busybox gives such a wait up when an inherited child ends.
+	# shellcheck disable=SC2094,SC2261
+	exec 9<>"$_folder/pipe" 4>"$_folder/pipe" 9<"$_folder/pipe"
+	(exec <&9 4>&- 9<&- && collect "$2") &
+	exec 9<&-
 	echo ready >&6
 	wake_hub
 	(run_stages) 2>/dev/null && exit

@@ -18,7 +18,8 @@ import (
 
 const (
 	// protocolVersion covers what a session and a driver that an older manager started say to each
-	// other: the files in the private folder, the hub's messages and the markers. The hello comes from
+	// other: the files in the private folder, the hub's messages and the markers. It also covers the arguments
+	// and files of the boot scripts, since a pod may get a later release's driver. The hello comes from
 	// this release's session.sh, so a later version must have that script find out which driver the pod runs.
 	protocolVersion = "1"
 

@@ -82,8 +82,8 @@ run() {
 	tell_hub run "$seq" "$container" "$nonce" "$state"
 }
 
-# Hands the driver to boot_helper.sh, which misses the word if it does not listen yet. Each session has a file of its
-# own, so that one which breaks off spoils nothing.
+# Hands the driver to boot_helper.sh. Each session has a file of its own, so that one which breaks off spoils nothing.
+# Each call names that file again, since boot_helper.sh may not have been reading yet.
 install() {
 	if [[ ! $fetched ]]; then
 		local size program
