@@ -41,7 +41,7 @@ const (
 )
 
 // decide returns the next step for a node. A kubelet pulls one image at a time, so a node gets one pull pod at
-// a time, and none while a job starts there: each of the job's images would wait for another of ours.
+// a time. It gets none while a job starts there, or the job would wait for one of our pulls before each of its own.
 func decide(n *node, wanted []image, namespace admission, now time.Time) action {
 	switch {
 	case n.pull != nil:
@@ -60,7 +60,10 @@ func verbForPullPod(pod observedPod, namespace admission, now time.Time) verb {
 	case pod.ours && namespace == givingWay:
 		// A quota counts a terminating pod, so the pod goes at once although its pull goes on.
 		return remove
-	case pod.state == pulling, pod.state == terminating && age < timeLimit, !pod.ours && age < otherPoolGrace:
+	case pod.state == terminating:
+		// The kubelet removes the pod when the pull has ended. A further pull would only queue, ahead of a job's.
+		return wait
+	case pod.state == pulling, !pod.ours && age < otherPoolGrace:
 		return wait
 	case pod.state == timedOut:
 		return abandon

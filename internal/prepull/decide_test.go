@@ -49,7 +49,7 @@ func TestDecide(t *testing.T) {
 		"a pod that has failed goes":        {node: ours(failed, 0), want: action{verb: remove}},
 		"a pull that takes too long ends":   {node: ours(timedOut, 0), want: action{verb: abandon}},
 		"a terminating pod holds the node":  {node: ours(terminating, time.Minute)},
-		"a pod stuck terminating goes":      {node: ours(terminating, timeLimit), want: action{verb: remove}},
+		"a pull that never ends does too":   {node: ours(terminating, time.Hour)},
 		"a pod gives way to a job":          {node: ours(pulling, 0), namespace: givingWay, want: action{verb: remove}},
 		"another pool's pull is left alone": {node: theirs(pulling, time.Minute), namespace: givingWay},
 		"another pool may read its result":  {node: theirs(pulled, time.Second)},

@@ -64,7 +64,7 @@ func readPullPod(pod *corev1.Pod) pullPod {
 }
 
 // The reasons for which a container waits once its image is on the node, and once the pull has failed. A kubelet
-// gives the first of them for an image whose user is root.
+// gives CreateContainerConfigError for an image whose user is root.
 var (
 	pulledReasons = []string{"CreateContainerConfigError", "CreateContainerError", "RunContainerError", "PreCreateHookError", "PreStartHookError"}
 	failedReasons = []string{

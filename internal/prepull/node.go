@@ -48,6 +48,9 @@ type observedPod struct {
 	// ours is set if the pod is this pool's.
 	ours  bool
 	since time.Time
+	// underWaySince is when the pod was first seen pulling. It is zero once the pull has a result. A pod that is
+	// deleted before then is still under way, since its kubelet goes on.
+	underWaySince time.Time
 	// nextDelete keeps a deletion from being repeated before it has had time to show.
 	nextDelete time.Time
 }
@@ -56,11 +59,11 @@ type observedPod struct {
 type attempts struct {
 	// failure is why the node lacks the image. It is empty once a pull has worked.
 	failure string
+	// stale is why the last refresh has failed, which leaves the node with an older copy.
+	stale string
 	// next is when the image is due again.
-	next time.Time
-	// wasSlow is set once a pull has worked, but taken slowAfter or longer. A quick refresh does not clear it.
-	wasSlow bool
-	waits   *backoff.Backoff
+	next  time.Time
+	waits *backoff.Backoff
 }
 
 // result is the end of one pull.
@@ -73,39 +76,53 @@ type result struct {
 
 // observe takes in the node's pull pod, or nil. If that ends a pull of this pool's, it returns the result.
 func (n *node) observe(pod *pullPod, poolID string, now time.Time) *result {
-	before := n.pull
 	if pod == nil {
 		n.pull = nil
 		return nil
 	}
-	seen := observedPod{pullPod: *pod, ours: pod.pool == poolID, since: now}
-	var took time.Duration
-	if before != nil && before.uid == seen.uid {
-		took = now.Sub(before.since)
-		if seen.state == pulling && (before.state == timedOut || took >= timeLimit) {
-			seen.state, seen.cause = timedOut, fmt.Sprintf("the pull has not ended after %s", timeLimit)
-		}
-		if seen.state == before.state {
-			return nil
+	if n.pull == nil || n.pull.uid != pod.uid {
+		n.pull = &observedPod{ours: pod.pool == poolID}
+		if n.pull.ours && pod.state != terminating {
+			n.pull.underWaySince = now
 		}
 	}
-	n.pull, n.nextPull, n.unseen = &seen, time.Time{}, ""
-	if !seen.ours || seen.state == pulling || seen.state == terminating {
+	known, seen := n.pull, *pod
+	took, overdue := known.underWayFor(now), fmt.Sprintf("the pull has not ended after %s", timeLimit)
+	if seen.state == pulling && (known.state == timedOut || known.state == pulling && now.Sub(known.since) >= timeLimit) {
+		seen.state, seen.cause = timedOut, overdue
+	}
+	if seen.state != known.state {
+		known.pullPod, known.since, known.nextDelete = seen, now, time.Time{}
+		n.nextPull, n.unseen = time.Time{}, ""
+	}
+	switch {
+	case known.underWaySince.IsZero(), seen.state == pulling, seen.state == terminating && took < timeLimit:
 		return nil
+	case seen.state == terminating:
+		seen.cause = overdue
 	}
+	known.underWaySince = time.Time{}
 	return &result{image: seen.image, failure: seen.cause, took: took}
+}
+
+// underWayFor is zero unless the pod is pulling for this pool.
+func (p *observedPod) underWayFor(now time.Time) time.Duration {
+	if p.underWaySince.IsZero() {
+		return 0
+	}
+	return now.Sub(p.underWaySince)
 }
 
 // slowAt reports whether the node has been pulling image for this pool for slowAfter or longer.
 func (n *node) slowAt(image string, now time.Time) bool {
-	return n.pull != nil && n.pull.ours && n.pull.image == image && n.pull.state == pulling && now.Sub(n.pull.since) >= slowAfter
+	return n.pull != nil && n.pull.image == image && n.pull.underWayFor(now) >= slowAfter
 }
 
 // record sets when the image is due again. A node that fails to refresh an image still has it.
 func (n *node) record(r result, now time.Time) {
 	a, tried := n.images[r.image]
 	if r.failure == "" || tried && a.failure == "" {
-		n.images[r.image] = &attempts{next: now.Add(refreshInterval), wasSlow: r.took >= slowAfter || tried && a.wasSlow}
+		n.images[r.image] = &attempts{stale: r.failure, next: now.Add(refreshInterval)}
 		return
 	}
 	if !tried {

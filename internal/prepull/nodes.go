@@ -78,20 +78,19 @@ func (ns nodes) keepOnly(wanted []string) {
 
 // coverage counts the pool's nodes by what has come of one image there.
 type coverage struct {
-	pulled, waiting, slow, failed int
-	// wasSlow is set if a node has the image, but was slow to pull it.
+	pulled, stale, waiting, slow, failed int
+	// wasSlow is set if any node has been slow to pull the image of late.
 	wasSlow bool
-	// failure is that of a node where the pull has failed, or else of one where it is slow.
+	// failure is that of a node where the pull has failed, or else of one where it is slow or the image is stale.
 	failure Failure
 }
 
 func (c coverage) failedOrSlow() bool { return c.failed+c.slow > 0 }
 
-func (ns nodes) coverage(image string, now time.Time) (c coverage) {
+func (ns nodes) coverage(image string, known *reputation, now time.Time) coverage {
+	c := coverage{wasSlow: known.isSlow(now)}
 	for name, n := range ns {
-		a := n.images[image]
-		c.wasSlow = c.wasSlow || a != nil && a.wasSlow
-		switch {
+		switch a := n.images[image]; {
 		case a != nil && a.failure != "":
 			// The failure counts while the node is remembered, so that it does not end each time a job takes the pause pod.
 			c.failed++
@@ -100,8 +99,14 @@ func (ns nodes) coverage(image string, now time.Time) (c coverage) {
 			c.slow++
 			c.failure = cmp.Or(c.failure, Failure{Image: image, Node: name, Cause: fmt.Sprintf("the pull is still under way after %s", slowAfter)})
 		case n.pausePod == nil:
+		case a == nil && known.hang != nil:
+			c.failed++
+			c.failure = *known.hang
 		case a == nil:
 			c.waiting++
+		case a.stale != "":
+			c.stale++
+			c.failure = cmp.Or(c.failure, Failure{Image: image, Node: name, Cause: "it keeps an older copy, since the refresh has failed: " + a.stale})
 		default:
 			c.pulled++
 		}

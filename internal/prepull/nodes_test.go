@@ -45,11 +45,11 @@ func TestAPullThatNeverEndsIsSlowAndThenFails(t *testing.T) {
 		if now.Sub(noon) >= slowAfter {
 			want = coverage{slow: 1, failure: Failure{"a", "n", "the pull is still under way after 1m0s"}}
 		}
-		require.Equal(t, want, ns.coverage("a", now))
+		require.Equal(t, want, ns.coverage("a", new(reputation), now))
 	}
 
 	ns["n"].record(ns.observe("ours", inPool, pause, stuck, now)["n"], now)
-	assert.Equal(t, coverage{failed: 1, failure: Failure{"a", "n", "the pull has not ended after 10m0s"}}, ns.coverage("a", now))
+	assert.Equal(t, coverage{failed: 1, failure: Failure{"a", "n", "the pull has not ended after 10m0s"}}, ns.coverage("a", new(reputation), now))
 	assert.Equal(t, now.Add(slowFailureFactor*timeLimit), ns["n"].images["a"].next)
 	assert.Empty(t, ns.observe("ours", inPool, pause, stuck, now), "a result counts once")
 

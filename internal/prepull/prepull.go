@@ -141,7 +141,8 @@ func (p *Puller) serve(ctx context.Context, runner *common.RunnerConfig) error {
 
 func (p *Puller) newReconciler(client *kube.Client, namespace string) *reconciler {
 	return &reconciler{
-		pods: client.API.Core.Pods(namespace), clock: p.opts.Clock, log: p.opts.Log, recent: &p.recent, nodes: nodes{}, inPool: p.opts.InPool,
+		pods: client.API.Core.Pods(namespace), clock: p.opts.Clock, log: p.opts.Log, recent: &p.recent, inPool: p.opts.InPool,
+		nodes: nodes{}, reputations: reputations{},
 		status:       &status{log: p.opts.Log, metrics: p.opts.Metrics, deployments: client.API.Apps.Deployments(namespace), systemID: p.opts.SystemID},
 		quotaFullAt:  func() time.Time { return ptr.Deref(p.quotaFullAt.Load(), time.Time{}) },
 		refusalWaits: backoff.New(firstRefusalWait, lastRefusalWait),

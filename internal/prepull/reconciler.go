@@ -41,7 +41,8 @@ type reconciler struct {
 	// quotaFullAt returns when a quota last refused a job's pod.
 	quotaFullAt func() time.Time
 
-	nodes nodes
+	nodes       nodes
+	reputations reputations
 	// wanted names the images of the last pass.
 	wanted []string
 	// No pull pod is made before refusedUntil.
@@ -53,25 +54,32 @@ type reconciler struct {
 func (r *reconciler) pass(ctx context.Context, plan *Plan, runnerPods []runnerPod, pullPods []pullPod) {
 	now := r.clock.Now()
 	results := r.nodes.observe(plan.poolID(), r.inPool, runnerPods, pullPods, now)
-	wanted := plan.wanted(r.recent.Ranking(r.wanted, now), func(image string) coverage { return r.nodes.coverage(image, now) })
+	coverageOf := func(image string) coverage { return r.nodes.coverage(image, r.reputations.of(image), now) }
+	wanted := plan.wanted(r.recent.Ranking(r.wanted, now), coverageOf)
 	r.wanted = nil
 	for _, image := range wanted {
 		r.wanted = append(r.wanted, image.name)
 	}
 	r.nodes.keepOnly(r.wanted)
+	r.reputations.keepOnly(r.wanted)
 	r.status.use(plan)
 	for name, result := range results {
 		r.record(name, result)
 	}
 
+	isHeldBack := func(i image) bool { return r.reputations.of(i.name).isHeldBack(now) }
 	for name, n := range r.nodes {
 		if ctx.Err() == nil {
+			wanted = slices.DeleteFunc(wanted, isHeldBack)
 			r.step(ctx, plan, name, decide(n, wanted, r.admission(), r.clock.Now()))
 		}
 	}
 	covered := map[string]coverage{}
 	for _, image := range r.wanted {
-		covered[image] = r.nodes.coverage(image, now)
+		covered[image] = coverageOf(image)
+		if covered[image].slow > 0 {
+			r.reputations.of(image).slowAt = now
+		}
 	}
 	r.status.update(ctx, covered, r.clock.Now())
 }
@@ -83,6 +91,7 @@ func (r *reconciler) record(node string, result result) {
 	}
 	n, log := r.nodes[node], r.log.WithFields(logrus.Fields{"image": result.image, "node": node})
 	n.record(result, r.clock.Now())
+	r.reputations.of(result.image).record(node, result, r.clock.Now())
 	if result.failure == "" {
 		r.status.count(resultPulled)
 		log.Debug("Pulled an image ahead of jobs")
@@ -90,7 +99,7 @@ func (r *reconciler) record(node string, result result) {
 	}
 	r.status.count(resultFailed)
 	if n.images[result.image].failure == "" {
-		log.Infof("Cannot pull an image again, so the node keeps the one that it has: %s", result.failure)
+		log.Warnf("Cannot pull an image again, so the node keeps the one that it has: %s", result.failure)
 	}
 }
 
@@ -116,6 +125,7 @@ func (r *reconciler) step(ctx context.Context, plan *Plan, node string, a action
 		made, err := create(ctx, r.pods, pod, metav1.CreateOptions{})
 		if err == nil {
 			n.unseen = made.UID
+			r.reputations.of(a.image).recordTry(r.clock.Now())
 		}
 		r.recordCreate(node, a.image, err)
 	}

@@ -162,6 +162,69 @@ func TestAnImageThatWasSlowComesLastOnTheNextNode(t *testing.T) {
 	}
 }
 
+func TestASlowPullCountsAlthoughAJobHasTakenItsPausePod(t *testing.T) {
+	f := newFixture(t)
+	f.run(slowAfter/2, "large")
+	f.pods.live[0].state = terminating
+	f.run(slowAfter, "large")
+	assert.InDelta(t, 1, f.nodesIn("large", "slow"), 0)
+	f.run(timeLimit, "large")
+	assert.Equal(t, []Failure{{Image: "large", Node: "n1", Cause: "the pull has not ended after 10m0s"}}, f.failures())
+	assert.Equal(t, []string{"n1 helper", "n1 large"}, f.pods.made, "nothing queues behind it")
+}
+
+func TestAHangingImageIsTriedOnOneNodeAtATime(t *testing.T) {
+	f := newFixture(t)
+	f.run(timeLimit+time.Minute, "large")
+	f.pausePods = nil
+	f.run(2*forgetAfter, "large")
+	require.Empty(t, f.reconciler.nodes)
+
+	f.pods.made = nil
+	f.addPausePod("n2")
+	f.addPausePod("n3")
+	f.run(time.Minute, "large")
+	assert.ElementsMatch(t, []string{"n2 helper", "n2 small", "n3 helper", "n3 small"}, f.pods.made)
+	assert.InDelta(t, 2, f.nodesIn("large", "failed"), 0)
+	assert.Equal(t, []Failure{{Image: "large", Node: "n1", Cause: "the pull has not ended after 10m0s"}}, f.failures())
+
+	f.run(slowFailureFactor*timeLimit, "large")
+	assert.Len(t, f.pods.made, 5)
+	f.run(time.Minute, "")
+	assert.InDelta(t, 2, f.nodesIn("large", "pulled"), 0, "once it works, the other nodes follow")
+}
+
+func TestWhenATimeoutIsPutDownToTheImage(t *testing.T) {
+	timeout := result{failure: "overdue", took: timeLimit}
+	for name, c := range map[string]struct {
+		results []result // a minute apart
+		want    bool
+	}{
+		"a timeout":                            {[]result{timeout}, true},
+		"another node has pulled it meanwhile": {[]result{{}, timeout}, false},
+		"a pull has worked since":              {[]result{timeout, {}}, false},
+		"it now fails at once":                 {[]result{timeout, {failure: "not found"}}, false},
+		"it now fails slowly":                  {[]result{timeout, {failure: "reset", took: slowAfter}}, true},
+	} {
+		r, now := new(reputation), noon
+		for _, result := range c.results {
+			now = now.Add(time.Minute)
+			r.record("n", result, now)
+		}
+		assert.Equal(t, c.want, r.isHeldBack(now), name)
+	}
+}
+
+func TestAFailedRefreshIsNamed(t *testing.T) {
+	f := newFixture(t)
+	f.run(refreshInterval+time.Minute/2, "")
+	f.reconciler.record("n1", result{image: "large", failure: "denied"})
+	f.pass()
+	assert.InDelta(t, 1, f.nodesIn("large", "stale"), 0)
+	assert.Contains(t, f.log.LastEntry().Message, "Cannot pull an image again")
+	assert.Equal(t, []Failure{{Image: "large", Node: "n1", Cause: "it keeps an older copy, since the refresh has failed: denied"}}, f.failures())
+}
+
 func TestAGapBetweenPasses(t *testing.T) {
 	for name, c := range map[string]struct {
 		pausePod types.UID
