@@ -104,6 +104,7 @@ func (m *metrics) labels(runner *common.RunnerConfig, more ...string) []string {
 
 // expect starts a runner's counters at zero, so that a rate shows their first step.
 func (m *metrics) expect(runner *common.RunnerConfig) {
+	m.jobTime.WithLabelValues(m.labels(runner, executionMode)...)
 	m.jobs.WithLabelValues(m.labels(runner)...)
 	m.failures.WithLabelValues(runner.ShortToken(), runner.Name, string(spec.SystemFailure), executionMode)
 	m.queuedTooLong.WithLabelValues(m.labels(runner)...)

@@ -21,6 +21,8 @@ func TestRoutesShowTheJobs(t *testing.T) {
 			job.progress.stage("step_script")
 		}
 		w.pass(time.Minute)
+		_, early := w.get("/metrics")
+		assert.Contains(t, early, "gitlab_runner_job_duration_seconds_count{", "before any job has ended")
 		jobs[2].finish(outcome{failure: spec.Fail(spec.ScriptFailure, "exit code 1")})
 
 		_, list := w.get("/debug/jobs/list")
