@@ -40,6 +40,7 @@ type progress struct {
 	mu            sync.Mutex
 	began, placed time.Time
 	attaching     time.Duration
+	attachedAt    time.Time
 	seen          jobpod.Start
 	inherited     bool
 	waitReason    string
@@ -128,16 +129,14 @@ func (p *progress) once(subject string, report func()) {
 	}
 }
 
-// attachOrder says whether attaching was the last thing that the pod's start waited for.
-type attachOrder int
+// buildDriverStart is how long a build container that is already waiting may take to start the driver, which it
+// gets only at attach. For a pod that is ready so soon, attaching was the last thing that its start waited for.
+const buildDriverStart = 200 * time.Millisecond
 
-const (
-	attachedLast attachOrder = iota
-	attachedMeanwhile
-)
+func (p *progress) attached() { p.update(func() { p.attachedAt = time.Now() }) }
 
 // finish says in one line where the time went, and reports whether all of that was under this manager.
-func (p *progress) finish(node string, order attachOrder, now time.Time) (s Startup, whole bool) {
+func (p *progress) finish(node string, now time.Time) (s Startup, whole bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	s = Startup{Kind: "warm", Waiting: p.placed.Sub(p.began), Pulling: time.Since(p.placed), Attaching: p.attaching}
@@ -146,7 +145,7 @@ func (p *progress) finish(node string, order attachOrder, now time.Time) (s Star
 		s.Kind = "cold"
 	}
 	when := " meanwhile"
-	if order == attachedLast {
+	if time.Since(p.attachedAt) < buildDriverStart {
 		s.Pulling, when = s.Pulling-s.Attaching, ""
 	}
 	p.log.Infof("Pod ready on node %s after %.1fs, a %s start: %.1fs waiting for room, %.1fs pulling images and starting containers, %.1fs attaching%s",

@@ -57,8 +57,9 @@ func (p *Pod) Attach(ctx context.Context) error {
 		if err := p.checkNode(ctx); err != nil {
 			return err
 		}
+		p.progress.attached()
 		if p.isReady() {
-			p.announce(ctx, attachedLast)
+			p.announce(ctx)
 		} else {
 			p.tasks.Go(func() { _ = p.whileAlive(p.alive, p.announceWhenReady) })
 		}
@@ -70,7 +71,7 @@ func (p *Pod) announceWhenReady(ctx context.Context) error {
 	for buildReady := p.stream.link.Ready(); ; {
 		_, changed := p.monitor.tracker.current()
 		if p.isReady() {
-			p.announce(ctx, attachedMeanwhile)
+			p.announce(ctx)
 			return nil
 		}
 		select {
@@ -201,14 +202,14 @@ func (p *Pod) checkNode(ctx context.Context) error {
 
 // announce says that the pod is ready. It then copies into the job's log what an honoured entrypoint prints,
 // and what services print if the job asks for that.
-func (p *Pod) announce(ctx context.Context, order attachOrder) {
+func (p *Pod) announce(ctx context.Context) {
 	opts, pod := p.api.opts, p.monitor.tracker.pod()
 	defer close(p.ready)
 	p.readyAt = time.Now()
 	if opts.PrintEvents {
 		p.progress.printEvents(p.api.events(ctx, pod), "")
 	}
-	startup, whole := p.progress.finish(pod.Spec.NodeName, order, opts.Owner.Now())
+	startup, whole := p.progress.finish(pod.Spec.NodeName, opts.Owner.Now())
 	if whole {
 		opts.Observer.Started(startup)
 	}
