@@ -79,6 +79,35 @@ func TestTheRecommendationCanBePasted(t *testing.T) {
 	assert.GreaterOrEqual(t, c.replay("-")[0].Warm, 90.0)
 }
 
+// recommendation returns the end of the text that --warm prints, and checks that --json has the same message.
+func (c *cli) recommendation(percent string) string {
+	c.t.Helper()
+	args := []string{"pool", "--replay", "-", "--warm", percent}
+	var report struct{ Recommendation struct{ Message string } }
+	require.NoError(c.t, json.Unmarshal([]byte(c.run(0, append(args, "--json")...)), &report))
+	_, advice, found := strings.Cut(c.run(0, args...), "The cheapest policy")
+	require.True(c.t, found)
+	message, _, _ := strings.Cut("The cheapest policy"+advice, "Use this")
+	assert.Equal(c.t, message, report.Recommendation.Message+"\n")
+	return advice
+}
+
+func TestARecommendationOnLittleHistoryRepeatsTheCaveat(t *testing.T) {
+	const caveat = "that takes 200 jobs and 14 days. Treat the result as a first guess.\n"
+	for name, tc := range map[string]struct{ csv, want string }{
+		"few jobs":       {dailyPipelines(28, 8, 1), caveat},
+		"few days":       {dailyPipelines(7, 8, 8), caveat},
+		"enough of both": {dailyPipelines(25, 8, 2), "on the later jobs too.\n"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := newCLI(t)
+			c.stdin = tc.csv
+			c.configure(replayedRunner)
+			assert.Contains(t, c.recommendation("90"), tc.want+"Use this in place of the runner's policies")
+		})
+	}
+}
+
 func TestReplaySaysWhatIsWrong(t *testing.T) {
 	for name, tc := range map[string]struct {
 		args   string

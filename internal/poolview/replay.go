@@ -44,7 +44,7 @@ func (r Report) Text() string {
 	}
 	out.WriteString("\n" + r.table() + "\n" + plot(r.Results))
 	if r.Recommendation != nil {
-		out.WriteString("\n" + r.describeOutcome() + "\n")
+		out.WriteString("\n" + r.describeRecommendation() + "\n")
 		toml := recommendedTOML(r.Recommendation)
 		if toml != "" {
 			out.WriteString("Use this in place of the runner's policies:\n\n" + toml)
@@ -74,6 +74,16 @@ func (r Report) table() string {
 		}
 		text += fmt.Sprintf(row, label(i), width, result.Candidate.Name, percent(score),
 			seconds(score.MeanWait), seconds(score.P95Wait), idle(1), idle(r.cpus()), idle(r.gibibytes()))
+	}
+	return text
+}
+
+// describeRecommendation returns the outcome, and what the reader must know before acting on it.
+func (r Report) describeRecommendation() string {
+	found := r.Recommendation
+	text := r.describeOutcome()
+	if found.Caveat != "" {
+		text += "\n" + found.Caveat + " Treat the result as a first guess."
 	}
 	return text
 }

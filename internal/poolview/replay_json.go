@@ -68,7 +68,7 @@ func (r Report) JSON() (string, error) {
 	}
 	if found := r.Recommendation; found != nil {
 		out.Recommendation = &recommendationJSON{
-			TargetPercent: found.Percent, Outcome: found.Outcome, Message: r.describeOutcome(), Split: found.Split,
+			TargetPercent: found.Percent, Outcome: found.Outcome, Message: r.describeRecommendation(), Split: found.Split,
 			Name: found.Candidate.Name, TOML: recommendedTOML(found),
 		}
 		if found.Outcome != replay.TooLittleHistory {

@@ -33,6 +33,8 @@ type Recommendation struct {
 	// Split is where the earlier part ends and the later begins.
 	Split          time.Time
 	Earlier, Later Score
+	// Caveat is set if the candidate was chosen on too little history to rely on it.
+	Caveat string
 }
 
 // Recommend chooses the candidate with the fewest idle hours that starts percent of the earlier jobs warm, and
@@ -54,7 +56,7 @@ func (r *Replay) Recommend(percent float64) (Recommendation, error) {
 			cmp.Compare(min(b.Score.WarmPercent(), percent), min(a.Score.WarmPercent(), percent)),
 			cmp.Compare(a.Score.IdleHours, b.Score.IdleHours))
 	})
-	found.Candidate, found.Earlier = best.Candidate, best.Score
+	found.Candidate, found.Earlier, found.Caveat = best.Candidate, best.Score, r.sizeCaveat()
 	found.Later, err = r.play(best.Candidate, window{r.middle, r.end})
 	switch {
 	case !found.Earlier.Reaches(percent):

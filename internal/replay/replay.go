@@ -60,8 +60,8 @@ func (r *Replay) days() int { return int(math.Ceil(r.last.Sub(r.first).Hours() /
 // Caveats returns sentences on why the figures may mislead.
 func (r *Replay) Caveats() []string {
 	var caveats []string
-	if len(r.jobs) < enoughJobs || r.days() < enoughDays {
-		caveats = append(caveats, fmt.Sprintf("This is too little history to size a pool by: that takes %d jobs and %d days.", enoughJobs, enoughDays))
+	if caveat := r.sizeCaveat(); caveat != "" {
+		caveats = append(caveats, caveat)
 	}
 	if r.days() < enoughDays {
 		caveats = append(caveats, "No schedule is tried on so few days.")
@@ -74,6 +74,14 @@ func (r *Replay) Caveats() []string {
 		caveats = append(caveats, fmt.Sprintf("The present policy has periods with no timezone, which are read in this machine's (%s). Set TZ if the manager's differs.", zone))
 	}
 	return caveats
+}
+
+// sizeCaveat returns a sentence if the history is too little to go by, and otherwise nothing.
+func (r *Replay) sizeCaveat() string {
+	if len(r.jobs) >= enoughJobs && r.days() >= enoughDays {
+		return ""
+	}
+	return fmt.Sprintf("This is too little history to size a pool by: that takes %d jobs and %d days.", enoughJobs, enoughDays)
 }
 
 // Compare scores the present policy, no pool and a range of others on the whole history.
