@@ -17,6 +17,10 @@ const (
 	enoughDays = 14
 )
 
+// minGap is the shortest time without a job that does not count as history. Otherwise one stray job would make a
+// few minutes pass for enough days.
+const minGap = enoughDays * 24 * time.Hour
+
 // Options is all that a replay needs besides the jobs.
 type Options struct {
 	Model Model
@@ -34,6 +38,8 @@ type Replay struct {
 	options Options
 	// middle divides the earlier part, on which policies are chosen, from the later.
 	first, middle, last, end time.Time
+	// gaps is the sum of the times between one start and the next that are minGap or longer.
+	gaps time.Duration
 }
 
 // Result is one candidate's score.
@@ -45,17 +51,41 @@ type Result struct {
 // New prepares jobs, which must be at least one, in the order of their start.
 func New(jobs []history.Job, options Options) *Replay {
 	r := &Replay{jobs: jobs, options: options, first: jobs[0].Start, last: jobs[len(jobs)-1].Start}
-	r.middle, r.end = r.first.Add(r.last.Sub(r.first)/2), r.last.Add(time.Nanosecond)
-	for _, job := range jobs {
+	r.middle, r.end = splitTime(jobs), r.last.Add(time.Nanosecond)
+	for i, job := range jobs {
 		if end := job.Start.Add(job.Duration); end.After(r.end) {
 			r.end = end
+		}
+		if gap := job.Start.Sub(jobs[max(i-1, 0)].Start); gap >= minGap {
+			r.gaps += gap
 		}
 	}
 	return r
 }
 
-// days counts a day that has begun as a whole one.
-func (r *Replay) days() int { return int(math.Ceil(r.last.Sub(r.first).Hours() / 24)) }
+// splitTime returns the middle of the jobs' time span. If that leaves a part with too few jobs, it returns the start
+// that divides the jobs most evenly.
+func splitTime(jobs []history.Job) time.Time {
+	smallerPart := func(t time.Time) int {
+		earlier := countBefore(jobs, t)
+		return min(earlier, len(jobs)-earlier)
+	}
+	first, last := jobs[0].Start, jobs[len(jobs)-1].Start
+	middle := first.Add(last.Sub(first) / 2)
+	if smallerPart(middle) >= MinJobsPerPart {
+		return middle
+	}
+	// Jobs that start together stay in one part, so the split goes before or after all that start with the median job.
+	median := jobs[len(jobs)/2].Start
+	next := countBefore(jobs, median.Add(time.Nanosecond))
+	if next < len(jobs) && smallerPart(jobs[next].Start) > smallerPart(median) {
+		return jobs[next].Start
+	}
+	return median
+}
+
+// days leaves out the gaps, and counts a day that has begun as a whole one.
+func (r *Replay) days() int { return int(math.Ceil((r.last.Sub(r.first) - r.gaps).Hours() / 24)) }
 
 // Caveats returns sentences on why the figures may mislead.
 func (r *Replay) Caveats() []string {
@@ -65,6 +95,10 @@ func (r *Replay) Caveats() []string {
 	}
 	if r.days() < enoughDays {
 		caveats = append(caveats, "No schedule is tried on so few days.")
+	}
+	if r.gaps > 0 {
+		caveats = append(caveats, fmt.Sprintf("Long gaps with no job make up %.0f days. They do not count as history, but they add idle hours "+
+			"to any policy that keeps pods through them. Remove stray jobs, if there are any.", r.gaps.Hours()/24))
 	}
 	if slices.ContainsFunc(r.options.Present, func(p policy) bool { return p.PreemptiveMode }) {
 		caveats = append(caveats, "With preemptive_mode, jobs wait in GitLab's queue, which the history does not show. Real bursts may have been wider.")

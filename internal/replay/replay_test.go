@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -147,6 +148,60 @@ func TestRecommend(t *testing.T) {
 			require.NoError(t, err)
 			assert.Equal(t, tc.want, found.Outcome)
 			assert.Equal(t, len(tc.jobs), found.Earlier.Jobs+found.Later.Jobs)
+		})
+	}
+}
+
+// everyMinutes returns count jobs, of which the first starts so many minutes into Monday.
+func everyMinutes(step, first, count int) []history.Job {
+	var jobs []history.Job
+	for i := range count {
+		jobs = append(jobs, job(first+i*step, 5))
+	}
+	return jobs
+}
+
+func TestWhereTheHistoryIsSplit(t *testing.T) {
+	const quarter = 90 * 24 * 60
+	twentyDays := everyMinutes(120, 0, 240)
+	for name, tc := range map[string]struct {
+		jobs    []history.Job
+		earlier int
+		want    Outcome
+	}{
+		"in the middle of its time":     {slices.Concat(everyMinutes(120, 0, 50), everyMinutes(60, 6000, 100)), 50, Reached},
+		"a stray job long before":       {slices.Concat([]history.Job{job(-quarter, 5)}, twentyDays), 120, Reached},
+		"a stray job long after":        {slices.Concat(twentyDays, []history.Job{job(quarter, 5)}), 120, Reached},
+		"after a burst with the median": {slices.Concat([]history.Job{job(-quarter, 5)}, everyMinutes(0, 0, 60), everyMinutes(120, 120, 50)), 61, Reached},
+		"just enough jobs":              {slices.Concat([]history.Job{job(-quarter, 5)}, twentyDays[:99]), 50, Reached},
+		"one job too few":               {slices.Concat([]history.Job{job(-quarter, 5)}, twentyDays[:98]), 49, TooLittleHistory},
+		"all jobs start together":       {everyMinutes(0, 0, 200), 0, TooLittleHistory},
+	} {
+		t.Run(name, func(t *testing.T) {
+			found, err := New(tc.jobs, usual).Recommend(90)
+			require.NoError(t, err)
+			assert.Equal(t, tc.want, found.Outcome)
+			assert.Equal(t, tc.earlier, found.Earlier.Jobs)
+			assert.Equal(t, len(tc.jobs)-tc.earlier, found.Later.Jobs)
+		})
+	}
+}
+
+func TestALongGapDoesNotCountAsHistory(t *testing.T) {
+	stray := []history.Job{job(-90*24*60, 5)}
+	for name, tc := range map[string]struct {
+		jobs      []history.Job
+		tooLittle bool
+	}{
+		"before four hours":  {everyMinutes(1, 0, 240), true},
+		"before twenty days": {everyMinutes(120, 0, 240), false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := New(slices.Concat(stray, tc.jobs), usual)
+			assert.Contains(t, strings.Join(r.Caveats(), "\n"), "Long gaps with no job make up 90 days.")
+			found, err := r.Recommend(90)
+			require.NoError(t, err)
+			assert.Equal(t, tc.tooLittle, found.Caveat != "")
 		})
 	}
 }
