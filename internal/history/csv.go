@@ -83,6 +83,8 @@ func readCSV(text *bufio.Reader, h header, opts FileOptions) (History, error) {
 	if err != nil {
 		return History{}, err
 	}
+	rows := len(startCells)
+	startCells, durationCells = finishedRows(startCells, durationCells)
 	starts, notes, err := parseStarts(startCells, opts)
 	if err != nil {
 		return History{}, err
@@ -95,7 +97,19 @@ func readCSV(text *bufio.Reader, h header, opts FileOptions) (History, error) {
 	for i := range jobs {
 		jobs[i] = Job{Start: starts[i], Duration: durations[i]}
 	}
-	return newHistory(jobs, notes)
+	return newHistory(jobs, slices.Concat(noteCount("Jobs with an empty duration_s are left out as unfinished: %d.", rows-len(jobs)), notes))
+}
+
+// finishedRows removes, in place, the rows that have no duration. A job that never ran has no start either, so this
+// comes before the starts are parsed.
+func finishedRows(starts, durations []cell) (keptStarts, keptDurations []cell) {
+	keptStarts, keptDurations = starts[:0], durations[:0]
+	for i, duration := range durations {
+		if duration.text != "" {
+			keptStarts, keptDurations = append(keptStarts, starts[i]), append(keptDurations, duration)
+		}
+	}
+	return keptStarts, keptDurations
 }
 
 // readColumns returns the two columns' cells. It passes over empty rows, and the header wherever it is repeated.

@@ -51,6 +51,25 @@ func TestCSVAsSpreadsheetsSaveIt(t *testing.T) {
 	}
 }
 
+func TestCSVLeavesOutUnfinishedJobs(t *testing.T) {
+	const header, finished = "id,start,duration_s\n", "1,2026-03-13T12:00:00Z,1.500\n"
+	for name, tc := range map[string]struct{ rows, count string }{
+		"a job that still runs":     {finished + "2,2026-03-13T13:00:00Z,\n", "1"},
+		"a job that never started":  {"2,,\n" + finished, "1"},
+		"spaces and empty quotes":   {"2,2026-03-13T11:00:00Z, \n" + finished + "3,2026-03-13T13:00:00Z,\"\"\n", "2"},
+		"an empty row is not a job": {",,\n" + finished + "2,2026-03-13T13:00:00Z,\n", "1"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			past, err := read(header+tc.rows, FileOptions{})
+			require.NoError(t, err)
+			assert.Equal(t, History{
+				Jobs:  []Job{{noon, 1500 * time.Millisecond}},
+				Notes: []string{"Jobs with an empty duration_s are left out as unfinished: " + tc.count + "."},
+			}, past)
+		})
+	}
+}
+
 func TestCSVFaultsNameTheirCause(t *testing.T) {
 	const header, start = "start,duration_s\n", "2026-03-13T12:00:00Z"
 	berlin, err := time.LoadLocation("Europe/Berlin")
@@ -60,6 +79,8 @@ func TestCSVFaultsNameTheirCause(t *testing.T) {
 		"a missing column":           {"start\n" + start, "neither a CSV header"},
 		"a column twice":             {"start,duration_s,start\n", "two columns are named start"},
 		"no rows":                    {header, "too little history"},
+		"only unfinished jobs":       {header + start + ",", "no finished job was found"},
+		"a duration with no start":   {header + start + ",\n,5", `line 3: start "" is not a date`},
 		"a short row":                {"title\n" + header + start, "line 3: the header has 2 fields"},
 		"an unquoted comma":          {header + start + ",1,5", "line 2: the header has 2 fields, and this row has 3"},
 		"an open quote":              {header + start + `,"5`, `line 2: extraneous or missing " in quoted-field`},
