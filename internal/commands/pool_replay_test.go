@@ -108,6 +108,30 @@ func TestARecommendationOnLittleHistoryRepeatsTheCaveat(t *testing.T) {
 	}
 }
 
+func TestRecommendingNoPoolSaysToRemoveThePolicies(t *testing.T) {
+	const policy = "[[runners.kubernetes.autoscaler.policy]]\nidle_count = 20\n"
+	// Each pipeline is followed by another that finds its nodes still there, so half of the jobs are warm with no pool.
+	pipelines := dailyPipelines(21, 8, 4)
+	pipelines += strings.ReplaceAll(pipelines, ":10:00Z", ":23:00Z")
+	for name, tc := range map[string]struct {
+		policy, percent string
+		noPool, remove  bool
+	}{
+		"no pool in place of a policy":  {policy: policy, percent: "40", noPool: true, remove: true},
+		"no pool, as it is now":         {percent: "40", noPool: true},
+		"a policy in place of a policy": {policy: policy, percent: "90"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := newCLI(t)
+			c.stdin = pipelines
+			c.configure(replayedRunner + tc.policy)
+			advice := c.recommendation(tc.percent)
+			assert.Equal(t, tc.noPool, strings.Contains(advice, "warm: no pool\n"), advice)
+			assert.Equal(t, tc.remove, strings.Contains(advice, "remove the runner's policies"), advice)
+		})
+	}
+}
+
 func TestReplaySaysWhatIsWrong(t *testing.T) {
 	for name, tc := range map[string]struct {
 		args   string

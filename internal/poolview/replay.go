@@ -14,7 +14,10 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/internal/replay"
 )
 
-const timeLayout = "2006-01-02 15:04"
+const (
+	timeLayout     = "2006-01-02 15:04"
+	removePolicies = "To run with no pool, remove the runner's policies: its [runners.kubernetes.autoscaler] section, with every policy in it."
+)
 
 // Report is all that a replay found.
 type Report struct {
@@ -85,6 +88,9 @@ func (r Report) describeRecommendation() string {
 	if found.Caveat != "" {
 		text += "\n" + found.Caveat + " Treat the result as a first guess."
 	}
+	if isUsable(found) && len(found.Candidate.Policies) == 0 && len(r.Options.Present) > 0 {
+		text += "\n" + removePolicies
+	}
 	return text
 }
 
@@ -111,8 +117,13 @@ func (r Report) describeOutcome() string {
 	return cheapest + fmt.Sprintf("It reaches %g%% on the later jobs too.", found.Percent)
 }
 
+// isUsable reports whether the search ended with a candidate to recommend.
+func isUsable(found *replay.Recommendation) bool {
+	return found.Outcome == replay.Reached || found.Outcome == replay.FallsShort
+}
+
 func recommendedTOML(found *replay.Recommendation) string {
-	if found.Outcome != replay.Reached && found.Outcome != replay.FallsShort {
+	if !isUsable(found) {
 		return ""
 	}
 	return policiesTOML(found.Candidate.Policies)
