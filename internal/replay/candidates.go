@@ -96,8 +96,8 @@ func (h hours) String() string {
 }
 
 // busiestHours returns the shortest run of hours in which a share of those days' jobs start. It is never the whole
-// day, which would hide the policy for other times.
-func busiestHours(jobs []history.Job, zone *time.Location, days string, share float64) hours {
+// day, which would hide the policy for other times. found is false if no job starts on those days.
+func busiestHours(jobs []history.Job, zone *time.Location, days string, share float64) (best hours, found bool) {
 	var byHour [24]int
 	total := 0
 	for _, job := range jobs {
@@ -107,7 +107,9 @@ func busiestHours(jobs []history.Job, zone *time.Location, days string, share fl
 			total++
 		}
 	}
-	var best hours
+	if total == 0 {
+		return hours{}, false
+	}
 	var sums [24]int
 	for count := 1; count < 24; count++ {
 		for first := range sums {
@@ -119,7 +121,7 @@ func busiestHours(jobs []history.Job, zone *time.Location, days string, share fl
 			break
 		}
 	}
-	return best
+	return best, true
 }
 
 // widestBurst returns the most jobs that start within one boot of a node. A pool of that size starts all jobs warm.

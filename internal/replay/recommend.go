@@ -115,8 +115,10 @@ func (r *Replay) families() []family {
 	earlier := r.jobs[:countBefore(r.jobs, r.middle)]
 	for _, days := range []string{weekdays, everyDay} {
 		for _, share := range []float64{0.6, 0.8, 0.9, 0.98} {
-			busy := busiestHours(earlier, r.options.Zone, days, share)
-			families = append(families, scheduled(busy, r.options.Zone, 0), scheduled(busy, r.options.Zone, 0.5))
+			busy, found := busiestHours(earlier, r.options.Zone, days, share)
+			if found {
+				families = append(families, scheduled(busy, r.options.Zone, 0), scheduled(busy, r.options.Zone, 0.5))
+			}
 		}
 	}
 	return families

@@ -156,7 +156,10 @@ func (r *Replay) samples() []Candidate {
 	samples = append(samples, scaled(0.5, 0)(0), scaled(1, 0)(0), scaled(1, 30*time.Minute)(0))
 	families := []family{onDemand(time.Hour)}
 	if r.days() >= enoughDays {
-		busy := busiestHours(r.jobs, r.options.Zone, weekdays, 0.8)
+		busy, found := busiestHours(r.jobs, r.options.Zone, weekdays, 0.8)
+		if !found {
+			busy, _ = busiestHours(r.jobs, r.options.Zone, everyDay, 0.8)
+		}
 		families = append(families, scheduled(busy, r.options.Zone, 0), scheduled(busy, r.options.Zone, 0.5))
 	}
 	for _, family := range families {

@@ -251,8 +251,44 @@ func TestAScheduleWithoutATimeZoneHasACaveat(t *testing.T) {
 }
 
 func TestBusiestHoursMayPassMidnight(t *testing.T) {
-	busy := busiestHours([]history.Job{job(12*60, 1), job(23*60, 1), job(23*60, 1), job(25*60, 1), job(25*60, 1)}, time.UTC, everyDay, 0.8)
+	busy, _ := busiestHours([]history.Job{job(12*60, 1), job(23*60, 1), job(23*60, 1), job(25*60, 1), job(25*60, 1)}, time.UTC, everyDay, 0.8)
 	assert.Equal(t, "* 23-1 * * *", busy.period())
+}
+
+func TestSchedulesCoverOnlyDaysThatHaveJobs(t *testing.T) {
+	for name, tc := range map[string]struct {
+		daysAfterMonday    []int
+		compared, searched []string
+	}{
+		"only weekends":         {[]int{5, 6}, []string{"* 10-10 * * *"}, []string{"* 10-10 * * *"}},
+		"weekdays and weekends": {[]int{0, 6}, []string{"* 10-10 * * mon-fri"}, []string{"* 10-10 * * mon-fri", "* 10-10 * * *"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var jobs []history.Job
+			for day := range 28 {
+				if slices.Contains(tc.daysAfterMonday, day%7) {
+					jobs = append(jobs, everyMinutes(2, (day*24+10)*60, 30)...)
+				}
+			}
+			r := New(jobs, usual)
+			var searched []Candidate
+			for _, family := range r.families() {
+				searched = append(searched, family(1))
+			}
+			assert.Equal(t, tc.compared, periodsOf(r.samples()))
+			assert.Equal(t, tc.searched, periodsOf(searched))
+		})
+	}
+}
+
+func periodsOf(candidates []Candidate) []string {
+	var periods []string
+	for _, candidate := range candidates {
+		for _, policy := range candidate.Policies {
+			periods = append(periods, policy.Periods...)
+		}
+	}
+	return slices.Compact(periods)
 }
 
 // BenchmarkReplay does all the work of --warm 90.
