@@ -39,11 +39,16 @@ func (j *Job) setProjectDir(customAllowed bool) error {
 		return Fail(ConfigurationError, "setting GIT_CLONE_PATH is not allowed: this runner has custom_build_dir turned off")
 	}
 	custom = path.Clean(custom)
-	if !strings.HasPrefix(custom+"/", strings.TrimSuffix(j.BuildsDir, "/")+"/") {
+	if !IsWithin(custom, j.BuildsDir) {
 		return Fail(ConfigurationError, "GIT_CLONE_PATH \"%s\" has to be within %q", variables.Expand(variables.Get("GIT_CLONE_PATH")), j.BuildsDir)
 	}
 	j.ProjectDir = custom
 	return nil
+}
+
+// IsWithin reports whether dir is the folder, or lies below it. Both paths must be clean.
+func IsWithin(dir, folder string) bool {
+	return strings.HasPrefix(dir+"/", strings.TrimSuffix(folder, "/")+"/")
 }
 
 // outlivesPod reports whether dir is a volume that other jobs may be using too.

@@ -3,11 +3,11 @@ package pod
 import (
 	"path"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gitlabrunner/gitlab-runner/internal/driver"
+	"github.com/gitlabrunner/gitlab-runner/internal/spec"
 )
 
 // IsScratch implements job.Pod.
@@ -21,16 +21,12 @@ func isScratch(pod *corev1.Pod, folder string) bool {
 	}
 	covered := false
 	for _, mount := range containerOf(pod, driver.Helper).VolumeMounts {
-		covers := contains(mount.MountPath, folder)
-		if (covers || contains(folder, mount.MountPath)) && !isEmptyDir(mount.Name) {
+		at := path.Join("/", mount.MountPath)
+		covers := spec.IsWithin(folder, at)
+		if (covers || spec.IsWithin(at, folder)) && !isEmptyDir(mount.Name) {
 			return false
 		}
 		covered = covered || covers
 	}
 	return covered && len(pod.Spec.InitContainers) == 0
-}
-
-// contains reports whether inner is the folder outer, or lies below it.
-func contains(outer, inner string) bool {
-	return strings.HasPrefix(path.Join("/", inner)+"/", strings.TrimSuffix(path.Join("/", outer), "/")+"/")
 }
