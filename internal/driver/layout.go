@@ -40,6 +40,11 @@ var (
 	sessionScript string
 )
 
+var (
+	bootBuildProgram  = strings.ReplaceAll(compact(bootBuildScript), "\n", " ")
+	bootHelperProgram = compact(bootHelperScript)
+)
+
 // program is what the helper's boot script runs: helper.sh, with the two texts that it takes as further arguments.
 var program = `set -- "$@" ` + quote(compact(stageScript+usageScript+serveScript)) + " " + quote(compact(buildScript)) + "\n" +
 	compact(helperScript)
@@ -53,13 +58,12 @@ type Layout struct {
 // BuildCommand is the main process of the build container. It needs a POSIX sh and nothing else. outputLimit is
 // the trace's limit in bytes; the output that the pod keeps stops growing well after that.
 func (l Layout) BuildCommand(outputLimit int64) []string {
-	line := strings.ReplaceAll(compact(bootBuildScript), "\n", " ")
-	return []string{"sh", "-c", line, "ci-driver", l.Shared, capKiB(outputLimit)}
+	return []string{"sh", "-c", bootBuildProgram, "ci-driver", l.Shared, capKiB(outputLimit)}
 }
 
 // HelperCommand is the main process of the helper container. outputLimit is as for BuildCommand.
 func (l Layout) HelperCommand(outputLimit int64) []string {
-	return []string{"bash", "-c", compact(bootHelperScript), "ci-driver", l.Shared, l.Private, capKiB(outputLimit)}
+	return []string{"bash", "-c", bootHelperProgram, "ci-driver", l.Shared, l.Private, capKiB(outputLimit)}
 }
 
 // ExecLine is the text that has a shell replace itself with argv.

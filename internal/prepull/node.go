@@ -22,6 +22,9 @@ const (
 	slowFailureFactor = 5
 )
 
+// overdue is the cause of a pull that has timed out.
+var overdue = fmt.Sprintf("the pull has not ended after %s", timeLimit)
+
 // node is what is known of one node.
 type node struct {
 	// pausePod is one of the pool's that runs there, or nil.
@@ -87,7 +90,7 @@ func (n *node) observe(pod *pullPod, poolID string, now time.Time) *result {
 		}
 	}
 	known, seen := n.pull, *pod
-	took, overdue := known.underWayFor(now), fmt.Sprintf("the pull has not ended after %s", timeLimit)
+	took := known.underWayFor(now)
 	if seen.state == pulling && (known.state == timedOut || known.state == pulling && now.Sub(known.since) >= timeLimit) {
 		seen.state, seen.cause = timedOut, overdue
 	}

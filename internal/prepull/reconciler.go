@@ -125,7 +125,7 @@ func (r *reconciler) step(ctx context.Context, plan *Plan, node string, a action
 		made, err := create(ctx, r.pods, pod, metav1.CreateOptions{})
 		if err == nil {
 			n.unseen = made.UID
-			r.reputations.of(a.image).recordTry(r.clock.Now())
+			r.reputations.of(a.image).postponeNextTry(r.clock.Now())
 		}
 		r.recordCreate(node, a.image, err)
 	}

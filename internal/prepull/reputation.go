@@ -40,15 +40,18 @@ func (r *reputation) record(node string, result result, now time.Time) {
 	case result.failure == "":
 		r.pulledAt, r.hang = now, nil
 	case result.took >= timeLimit && r.pulledAt.Before(now.Add(-result.took)):
-		r.hang, r.nextTry = &Failure{Image: result.image, Node: node, Cause: result.failure}, now.Add(slowFailureFactor*timeLimit)
-	case r.hang != nil && result.took < slowAfter:
+		r.hang = &Failure{Image: result.image, Node: node, Cause: result.failure}
+		r.postponeNextTry(now)
+	case result.took < slowAfter:
 		// A pull that fails at once holds nothing up.
 		r.hang = nil
 	}
 }
 
-// recordTry keeps the other nodes off a hanging image while one tries it.
-func (r *reputation) recordTry(now time.Time) { r.nextTry = now.Add(slowFailureFactor * timeLimit) }
+// postponeNextTry keeps the nodes off a hanging image, after a timeout and while one of them tries it.
+func (r *reputation) postponeNextTry(now time.Time) {
+	r.nextTry = now.Add(slowFailureFactor * timeLimit)
+}
 
 func (r *reputation) isSlow(now time.Time) bool { return now.Sub(r.slowAt) < slownessLasts }
 
