@@ -154,12 +154,15 @@ func TestTheGraceOfAStopIsCountedByTheClock(t *testing.T) {
 func TestFIFOsNeedNotCross(t *testing.T) {
 	t.Parallel()
 	// The build container may have to make its FIFOs, or may find some that lead nowhere.
-	for shell, found := range map[string][]string{"bash": nil, "busybox": nil, "dash": {"queue", "pipe", "events"}} {
-		t.Run(shell, func(t *testing.T) {
+	for _, c := range []struct {
+		shell string
+		found []string
+	}{{"bash", nil}, {"dash", nil}, {"busybox", nil}, {"dash", []string{"queue", "pipe", "events"}}} {
+		t.Run(c.shell+", finding "+strconv.Itoa(len(c.found)), func(t *testing.T) {
 			t.Parallel()
-			p := newPod(t, shell)
+			p := newPod(t, c.shell)
 			sandbox := Layout{Shared: t.TempDir()}
-			for _, name := range found {
+			for _, name := range c.found {
 				require.NoError(t, syscall.Mkfifo(filepath.Join(sandbox.Shared, name), 0o600))
 			}
 			for _, name := range []string{"driver", "driver.written", "work", "output", "reports", "1.sh", "2.sh"} {
