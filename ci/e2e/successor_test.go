@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -101,6 +100,31 @@ func rotateToken(w *harness.World, runner *harness.Runner, withDates func(string
 	return registered.Token()
 }
 
+// dieAfterMovingTheIndex leaves the cluster as a manager does that has moved the index to its new token, but no record.
+func dieAfterMovingTheIndex(w *harness.World, runner *harness.Runner, apiServer *harness.Proxy) {
+	oldIndex := "runner-jobs-" + recordTokens(w)
+	var index *corev1.Secret
+	w.Until("the job is in the index", func() bool {
+		var err error
+		index, err = w.Core.Secrets(w.Namespace).Get(w.Ctx, oldIndex, metav1.GetOptions{})
+		return err == nil
+	})
+
+	apiServer.SetDown(true)
+	token := rotateToken(w, runner, func(dates string) harness.Config { return harness.Config{Runner: dates} })
+	runner.Kill()
+	apiServer.SetDown(false)
+
+	// With this field manager, the new index counts among the runner's leftovers.
+	hash := sha256.Sum256([]byte("gitlab-runner jobs " + token))
+	args := []string{"create", "secret", "generic", fmt.Sprintf("runner-jobs-%x", hash[:8]), "--field-manager=gitlab-runner"}
+	for name, entry := range index.Data {
+		args = append(args, fmt.Sprintf("--from-literal=%s=%s", name, entry))
+	}
+	w.Kubectl(args...)
+	w.Kubectl("delete", "secret", oldIndex)
+}
+
 // The new token is saved before the job's record and the index are rewritten, and the manager may die at any step.
 func TestAJobOutlivesAManagerThatDiesInATokenRotation(t *testing.T) {
 	t.Parallel()
@@ -111,6 +135,7 @@ func TestAJobOutlivesAManagerThatDiesInATokenRotation(t *testing.T) {
 			runner.Kill()
 			apiServer.SetDown(false)
 		},
+		"between the index and the record": dieAfterMovingTheIndex,
 		"before the index is written": func(w *harness.World, runner *harness.Runner, _ *harness.Proxy) {
 			before := recordTokens(w)
 			rotateToken(w, runner, func(dates string) harness.Config { return harness.Config{Runner: dates} })
@@ -154,23 +179,8 @@ func TestAJobThatWaitsForQuotaOutlivesAManagerThatDiesInATokenRotation(t *testin
 	runner.Start()
 	job := w.Script("@once")
 	w.AwaitLog(job, "exceeded quota")
-	secrets, oldIndex := w.Core.Secrets(w.Namespace), "runner-jobs-"+recordTokens(w)
-	var index *corev1.Secret
-	w.Until("the job is in the index", func() bool {
-		var err error
-		index, err = secrets.Get(w.Ctx, oldIndex, metav1.GetOptions{})
-		return err == nil
-	})
 
-	apiServer.SetDown(true)
-	token := rotateToken(w, runner, func(dates string) harness.Config { return harness.Config{Runner: dates} })
-	runner.Kill()
-	apiServer.SetDown(false)
-	hash := sha256.Sum256([]byte("gitlab-runner jobs " + token))
-	moved := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("runner-jobs-%x", hash[:8])}, Data: index.Data}
-	_, err := secrets.Create(w.Ctx, moved, metav1.CreateOptions{})
-	require.NoError(t, err)
-	require.NoError(t, secrets.Delete(w.Ctx, oldIndex, metav1.DeleteOptions{}))
+	dieAfterMovingTheIndex(w, runner, apiServer)
 	runner.Start()
 	w.Kubectl("delete", "resourcequota", "few")
 

@@ -85,8 +85,10 @@ func (e *Executor) recoverPreviousToken(ctx context.Context, s scan) {
 	opts := e.scanOptions(s, conn, runner)
 	opts.PreviousToken = true
 	recovery.Run(scanning, opts)
-	s.handOff.Close()
 	conn.store.Refresh()
+	// Until the adopted jobs' records are sealed anew, the other scan must not take them for damaged.
+	_ = backoff.Sleep(ctx, store.HeartbeatInterval)
+	s.handOff.Close()
 }
 
 // sleepWhileReady returns when jobs could have run for d without a break, or when ctx ends.

@@ -96,7 +96,7 @@ func Run(ctx context.Context, opts Options) {
 	}
 }
 
-// update queues the jobs that are new or have a new pod, and returns how many records are still unread.
+// update queues the jobs that are new or have gained or lost a pod, and returns how many records are still unread.
 func (r *recovery) update(jobs map[store.Key]*candidate, starting bool) int {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -107,7 +107,7 @@ func (r *recovery) update(jobs map[store.Key]*candidate, starting bool) int {
 		if before == nil && (starting || now.legacy || len(now.pods) == 0) {
 			r.unread[key] = true
 		}
-		if before == nil || len(now.pods) > len(before.pods) {
+		if before == nil || len(now.pods) != len(before.pods) {
 			r.queue.Add(key)
 		}
 	}
@@ -167,8 +167,11 @@ func (r *recovery) visit(ctx context.Context, key store.Key, job *candidate, unr
 	case errors.Is(err, store.ErrUnreadable) && r.opts.HandOff.offer(key):
 		if r.opts.PreviousToken {
 			jobs.Forget(key) // No one will read that token's index again.
+			return longWait, nil
 		}
-		return longWait, nil
+		// The job may end under the previous token, and leave its entry in this index. Or its record may be
+		// sealed anew, by a manager that then dies.
+		return store.TakeoverAfter, nil
 	case errors.Is(err, store.ErrUnreadable):
 		r.opts.Log.WithError(err).Warn("A job cannot be taken over")
 		return longWait, nil
