@@ -199,6 +199,23 @@ func TestPrepullWorksWithoutWatchUnderALimitRange(t *testing.T) {
 	assert.Equal(t, "16Mi", pullPodsMade(w)[0].Spec.Containers[0].Resources.Requests.Memory().String())
 }
 
+func TestPrepullWaitsForANodeThatRejectsItsPod(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	// The pause pod states its own size. The pull pod takes the default, for which no node has room.
+	w.Apply(`{apiVersion: v1, kind: LimitRange, metadata: {name: floor},
+  spec: {limits: [{type: Container, min: {memory: 16Mi}, defaultRequest: {memory: 1Pi}}]}}`)
+	runner := w.Start(harness.Config{Kubernetes: `memory_request = "16Mi"` + "\n" + `helper_memory_request = "16Mi"` + "\n" +
+		poolOf(`prepull_images = ["registry.invalid/app:1"]`, "idle_count = 1")})
+	poolAwaitMetric(w, runner, 1, "prepull_attempts_total", `result="refused"`)
+	assert.Regexp(t, "A node has rejected the pod that pulls images.*OutOfmemory", runner.Log())
+	awaitNoPullPod(w)
+	w.Throughout(3*time.Second, "the next image is not tried", func() bool { return len(pullPodsMade(w)) == 1 })
+	confineDoctor(w, runner)
+	output, _ := runner.CLI("doctor")
+	assert.Regexp(t, `warning +prepull +node \S+ has not pulled \S+app:1.*OutOfmemory`, output)
+}
+
 // A pull that hangs holds up the node's other pulls, so this test has the cluster to itself.
 func TestPrepullGivesWayToAJobAndGoesWithThePool(t *testing.T) {
 	w := harness.Exclusive(t)

@@ -46,7 +46,7 @@ func decide(n *node, wanted []image, namespace admission, now time.Time) action 
 	switch {
 	case n.pull != nil:
 		return action{verb: verbForPullPod(*n.pull, namespace, now)}
-	case n.pausePod == nil, n.jobStarting, namespace != admitting, now.Before(n.nextPull):
+	case n.pausePod == nil, n.jobStarting, namespace != admitting, now.Before(n.nextPull), n.isRejecting(now):
 		return action{verb: wait}
 	}
 	return nextImage(n.images, wanted, now)

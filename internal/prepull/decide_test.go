@@ -36,6 +36,8 @@ func TestDecide(t *testing.T) {
 		"a node with no pause pod gets none":   {},
 		"a starting job goes first":            {node: node{pausePod: pause, jobStarting: true}},
 		"the last pod has yet to show":         {node: node{pausePod: pause, nextPull: soon}},
+		"the node has just rejected a pod":     {node: node{pausePod: pause, rejection: &rejection{until: soon}}},
+		"it did so a while ago":                {node: node{pausePod: pause, rejection: &rejection{until: ago(1)}}, want: action{pull, "tag", first}},
 		"the namespace refuses pods":           {node: node{pausePod: pause}, namespace: refusing},
 		"a job needs the quota":                {node: node{pausePod: pause}, namespace: givingWay},
 		"an untried image goes before a retry": {node: tried(&attempts{failure: "x", next: ago(time.Hour)}, nil), want: action{pull, "digest", first}},
@@ -47,6 +49,7 @@ func TestDecide(t *testing.T) {
 		"one image at a time":               {node: ours(pulling, time.Minute)},
 		"a pod that has pulled goes":        {node: ours(pulled, 0), want: action{verb: remove}},
 		"a pod that has failed goes":        {node: ours(failed, 0), want: action{verb: remove}},
+		"a pod that is rejected goes":       {node: ours(rejected, 0), want: action{verb: remove}},
 		"a pull that takes too long ends":   {node: ours(timedOut, 0), want: action{verb: abandon}},
 		"a terminating pod holds the node":  {node: ours(terminating, time.Minute)},
 		"a pull that never ends does too":   {node: ours(terminating, time.Hour)},
@@ -73,13 +76,14 @@ func TestStateOf(t *testing.T) {
 		want  state
 		cause string
 	}{
-		"no status yet":               {want: pulling},
-		"under way":                   {pod: waiting("ContainerCreating", ""), want: pulling},
-		"the command cannot start":    {pod: with(corev1.ContainerStatus{ImageID: "sha256:2"}), want: pulled},
-		"the image's user is root":    {pod: waiting("CreateContainerConfigError", "has runAsNonRoot"), want: pulled},
-		"no such image":               {waiting("ErrImagePull", "not\n  found"), failed, "ErrImagePull: not found"},
-		"the kubelet rejects the pod": {corev1.Pod{Status: corev1.PodStatus{Phase: corev1.PodFailed, Reason: "OutOfpods", Message: "full"}}, failed, "OutOfpods: full"},
-		"deleted":                     {pod: corev1.Pod{ObjectMeta: metav1.ObjectMeta{DeletionTimestamp: &metav1.Time{}}}, want: terminating},
+		"no status yet":                 {want: pulling},
+		"under way":                     {pod: waiting("ContainerCreating", ""), want: pulling},
+		"the command cannot start":      {pod: with(corev1.ContainerStatus{ImageID: "sha256:2"}), want: pulled},
+		"the image's user is root":      {pod: waiting("CreateContainerConfigError", "has runAsNonRoot"), want: pulled},
+		"no such image":                 {waiting("ErrImagePull", "not\n  found"), failed, "ErrImagePull: not found"},
+		"the kubelet rejects the pod":   {corev1.Pod{Status: corev1.PodStatus{Phase: corev1.PodFailed, Reason: "OutOfpods", Message: "full"}}, rejected, "OutOfpods: full"},
+		"the pod's deadline has passed": {corev1.Pod{Status: corev1.PodStatus{Phase: corev1.PodFailed, Reason: "DeadlineExceeded"}}, failed, overdue},
+		"deleted":                       {pod: corev1.Pod{ObjectMeta: metav1.ObjectMeta{DeletionTimestamp: &metav1.Time{}}}, want: terminating},
 	} {
 		t.Run(name, func(t *testing.T) {
 			got, cause := stateOf(&c.pod)

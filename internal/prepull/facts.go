@@ -44,6 +44,7 @@ const (
 	pulling     state = "pulling"
 	pulled      state = "pulled"
 	failed      state = "failed"
+	rejected    state = "rejected"  // The kubelet has refused or evicted the pod, which says nothing of the image.
 	timedOut    state = "timed out" // It has been pulling for timeLimit. Only its observer can tell.
 	terminating state = "terminating"
 )
@@ -53,7 +54,7 @@ type pullPod struct {
 	name, node, pool, image string
 	uid                     types.UID
 	state                   state
-	// cause says why the pull failed.
+	// cause says why the pull has failed, or why the pod was rejected.
 	cause string
 }
 
@@ -87,8 +88,10 @@ func stateOf(pod *corev1.Pod) (_ state, cause string) {
 		return pulled, ""
 	case slices.Contains(failedReasons, waiting.Reason):
 		return failed, oneLine(waiting.Reason + ": " + waiting.Message)
+	case pod.Status.Phase == corev1.PodFailed && pod.Status.Reason == "DeadlineExceeded":
+		return failed, overdue
 	case pod.Status.Phase == corev1.PodFailed:
-		return failed, oneLine(pod.Status.Reason + ": " + pod.Status.Message)
+		return rejected, oneLine(pod.Status.Reason + ": " + pod.Status.Message)
 	}
 	return pulling, ""
 }

@@ -16,7 +16,7 @@ const (
 	slowAfter = time.Minute
 	// refreshInterval is how often a node pulls a tag again.
 	refreshInterval = time.Hour
-	// A failed pull is tried again after a wait that doubles between these two.
+	// A failed pull, or a node that has rejected a pull pod, is tried again after a wait that doubles between these two.
 	firstRetry, lastRetry = 30 * time.Second, 30 * time.Minute
 	// The wait is also at least this many times as long as the pull took, since it held up the node's other pulls.
 	slowFailureFactor = 5
@@ -42,6 +42,16 @@ type node struct {
 	unseen types.UID
 	// images has an entry for each wanted image that the node has tried.
 	images map[string]*attempts
+	// rejection is set from when the kubelet has rejected a pull pod until one has run.
+	rejection *rejection
+}
+
+// rejection is a kubelet's refusal to run pull pods, as on a node that has reached its limit of pods.
+type rejection struct {
+	cause string
+	// until is when the node gets its next pull pod.
+	until time.Time
+	waits *backoff.Backoff
 }
 
 // observedPod is a pull pod, with the time at which it was first seen in its state.
@@ -74,7 +84,9 @@ type result struct {
 	image string
 	// failure is empty if the node has pulled the image.
 	failure string
-	took    time.Duration
+	// rejected is set if the failure is the node's, and not the image's.
+	rejected bool
+	took     time.Duration
 }
 
 // observe takes in the node's pull pod, or nil. If that ends a pull of this pool's, it returns the result.
@@ -105,7 +117,7 @@ func (n *node) observe(pod *pullPod, poolID string, now time.Time) *result {
 		seen.cause = overdue
 	}
 	known.underWaySince = time.Time{}
-	return &result{image: seen.image, failure: seen.cause, took: took}
+	return &result{image: seen.image, failure: seen.cause, rejected: seen.state == rejected, took: took}
 }
 
 // underWayFor is zero unless the pod is pulling for this pool.
@@ -121,8 +133,21 @@ func (n *node) slowAt(image string, now time.Time) bool {
 	return n.pull != nil && n.pull.image == image && n.pull.underWayFor(now) >= slowAfter
 }
 
+// recordRejection holds back every image from the node, since each would meet the same.
+func (n *node) recordRejection(cause string, now time.Time) {
+	if n.rejection == nil {
+		n.rejection = &rejection{waits: backoff.New(firstRetry, lastRetry)}
+	}
+	n.rejection.cause, n.rejection.until = cause, now.Add(n.rejection.waits.Next())
+}
+
+func (n *node) isRejecting(now time.Time) bool {
+	return n.rejection != nil && now.Before(n.rejection.until)
+}
+
 // record sets when the image is due again. A node that fails to refresh an image still has it.
 func (n *node) record(r result, now time.Time) {
+	n.rejection = nil
 	a, tried := n.images[r.image]
 	if r.failure == "" || tried && a.failure == "" {
 		n.images[r.image] = &attempts{stale: r.failure, next: now.Add(refreshInterval)}

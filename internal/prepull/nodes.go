@@ -79,9 +79,11 @@ func (ns nodes) keepOnly(wanted []string) {
 // coverage counts the pool's nodes by what has come of one image there.
 type coverage struct {
 	pulled, stale, waiting, slow, failed int
+	// rejected counts the nodes that lack the image because they run no pull pod.
+	rejected int
 	// wasSlow is set if any node has been slow to pull the image of late.
 	wasSlow bool
-	// failure is that of a node where the pull has failed, or else of one where it is slow or the image is stale.
+	// failure is that of one node. A failed pull comes first, then a slow one, a rejection and a stale image.
 	failure Failure
 }
 
@@ -89,27 +91,32 @@ func (c coverage) failedOrSlow() bool { return c.failed+c.slow > 0 }
 
 func (ns nodes) coverage(image string, known *reputation, now time.Time) coverage {
 	c := coverage{wasSlow: known.isSlow(now)}
+	var ofFailed, ofSlow, ofRejected, ofStale Failure
 	for name, n := range ns {
 		switch a := n.images[image]; {
 		case a != nil && a.failure != "":
 			// The failure counts while the node is remembered, so that it does not end each time a job takes the pause pod.
 			c.failed++
-			c.failure = Failure{Image: image, Node: name, Cause: a.failure}
+			ofFailed = Failure{Image: image, Node: name, Cause: a.failure}
 		case n.slowAt(image, now):
 			c.slow++
-			c.failure = cmp.Or(c.failure, Failure{Image: image, Node: name, Cause: fmt.Sprintf("the pull is still under way after %s", slowAfter)})
+			ofSlow = Failure{Image: image, Node: name, Cause: fmt.Sprintf("the pull is still under way after %s", slowAfter)}
 		case n.pausePod == nil:
 		case a == nil && known.hang != nil:
 			c.failed++
-			c.failure = *known.hang
+			ofFailed = *known.hang
+		case a == nil && n.rejection != nil:
+			c.rejected++
+			ofRejected = Failure{Image: image, Node: name, Cause: "its kubelet has rejected the pod that pulls images: " + n.rejection.cause}
 		case a == nil:
 			c.waiting++
 		case a.stale != "":
 			c.stale++
-			c.failure = cmp.Or(c.failure, Failure{Image: image, Node: name, Cause: "it keeps an older copy, since the refresh has failed: " + a.stale})
+			ofStale = Failure{Image: image, Node: name, Cause: "it keeps an older copy, since the refresh has failed: " + a.stale}
 		default:
 			c.pulled++
 		}
 	}
+	c.failure = cmp.Or(ofFailed, ofSlow, ofRejected, ofStale)
 	return c
 }

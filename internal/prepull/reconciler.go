@@ -64,7 +64,11 @@ func (r *reconciler) pass(ctx context.Context, plan *Plan, runnerPods []runnerPo
 	r.reputations.keepOnly(r.wanted)
 	r.status.use(plan)
 	for name, result := range results {
-		r.record(name, result)
+		if result.rejected {
+			r.recordRejection(name, result.failure)
+		} else {
+			r.record(name, result)
+		}
 	}
 
 	isHeldBack := func(i image) bool { return r.reputations.of(i.name).isHeldBack(now) }
@@ -101,6 +105,15 @@ func (r *reconciler) record(node string, result result) {
 	if n.images[result.image].failure == "" {
 		log.Warnf("Cannot pull an image again, so the node keeps the one that it has: %s", result.failure)
 	}
+}
+
+// recordRejection warns once for each series of rejections by a node.
+func (r *reconciler) recordRejection(node, cause string) {
+	if r.nodes[node].rejection == nil {
+		r.log.WithField("node", node).Warnf("A node has rejected the pod that pulls images ahead of jobs; trying again later: %s", cause)
+	}
+	r.nodes[node].recordRejection(cause, r.clock.Now())
+	r.status.count(resultRefused)
 }
 
 func (r *reconciler) admission() admission {

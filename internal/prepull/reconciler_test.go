@@ -79,8 +79,10 @@ type fixture struct {
 	client     *cluster.Client
 	pods       *fakePods
 	pausePods  []runnerPod
-	clock      *clocktest.FakeClock
-	log        *logtest.Hook
+	// fullNode is the node whose kubelet rejects each pod, if any.
+	fullNode string
+	clock    *clocktest.FakeClock
+	log      *logtest.Hook
 }
 
 func newFixture(t *testing.T) *fixture {
@@ -109,7 +111,10 @@ func (f *fixture) run(d time.Duration, stuck string) {
 	for range d / passInterval {
 		f.pass()
 		for i, pod := range f.pods.live {
-			if pod.image != stuck {
+			switch {
+			case pod.node == f.fullNode:
+				f.pods.live[i].state, f.pods.live[i].cause = rejected, "OutOfpods: full"
+			case pod.image != stuck:
 				f.pods.live[i].state = pulled
 			}
 		}
@@ -192,6 +197,30 @@ func TestAHangingImageIsTriedOnOneNodeAtATime(t *testing.T) {
 	assert.Len(t, f.pods.made, 5)
 	f.run(time.Minute, "")
 	assert.InDelta(t, 2, f.nodesIn("large", "pulled"), 0, "once it works, the other nodes follow")
+}
+
+func TestANodeThatRejectsPullPodsCountsAgainstNoImage(t *testing.T) {
+	f := newFixture(t)
+	f.plan.Recent, f.fullNode = 1, "n1"
+	for _, image := range []string{"often", "often", "seldom"} {
+		f.reconciler.recent.Record([]string{image}, noon)
+	}
+	f.run(2*firstRetry, "")
+	assert.Equal(t, []string{"n1 helper", "n1 helper"}, f.pods.made, "the node waits, and not each of its images")
+	require.Len(t, f.log.Entries, 1)
+	assert.Regexp(t, "A node has rejected .* OutOfpods: full", f.log.LastEntry().Message)
+	assert.InDelta(t, 1, f.nodesIn("large", "failed"), 0)
+	assert.Contains(t, f.failures(), Failure{Image: "large", Node: "n1", Cause: "its kubelet has rejected the pod that pulls images: OutOfpods: full"})
+
+	f.addPausePod("n2")
+	f.run(time.Minute, "")
+	assert.InDelta(t, 1, f.nodesIn("often", "pulled"), 0)
+	assert.NotContains(t, f.pods.made, "n2 seldom", "no recent image has lost its place")
+
+	f.fullNode = ""
+	f.run(10*firstRetry, "")
+	assert.InDelta(t, 2, f.nodesIn("often", "pulled"), 0)
+	assert.Empty(t, f.failures())
 }
 
 func TestWhenATimeoutIsPutDownToTheImage(t *testing.T) {

@@ -49,7 +49,7 @@ type status struct {
 	labels prometheus.Labels
 	// covered is what the last update was given.
 	covered map[string]coverage
-	// saved names the failing, slow and stale images that were last written to the Deployment, or were to be.
+	// saved names the images with a failure that were last written to the Deployment, or were to be.
 	saved []savedImage
 	// nextSave is when they are written although they have not changed. It is nil if there is no need.
 	nextSave *time.Time
@@ -95,7 +95,7 @@ func (s *status) update(ctx context.Context, covered map[string]coverage, now ti
 		gauge.WithLabelValues(image, "stale").Set(float64(c.stale))
 		gauge.WithLabelValues(image, "waiting").Set(float64(c.waiting))
 		gauge.WithLabelValues(image, "slow").Set(float64(c.slow))
-		gauge.WithLabelValues(image, "failed").Set(float64(c.failed))
+		gauge.WithLabelValues(image, "failed").Set(float64(c.failed + c.rejected))
 		switch log, before := s.log.WithField("image", image), s.covered[image]; {
 		case c.failed > 0 && before.failed == 0:
 			log.WithField("node", c.failure.Node).Warnf("Cannot pull an image ahead of jobs; trying again later: %s", c.failure.Cause)
@@ -112,7 +112,7 @@ func (s *status) save(ctx context.Context, covered map[string]coverage, now time
 	var images []savedImage
 	var failures []Failure
 	for _, image := range slices.Sorted(maps.Keys(covered)) {
-		if c := covered[image]; c.failedOrSlow() || c.stale > 0 {
+		if c := covered[image]; c.failure != (Failure{}) {
 			images, failures = append(images, savedImage{image, c.failed > 0}), append(failures, c.failure)
 		}
 	}
