@@ -28,6 +28,7 @@ func TestShareableImages(t *testing.T) {
 		"a login for Docker Hub":               {job: login("https://index.docker.io/v1/"), want: []string{build}},
 		"a login for another registry":         {job: login("registry.example.com:5000"), want: []string{build, service}},
 		"the runner's pull secret":             {config: `image_pull_secrets = ["mirror"]`, job: public(), want: []string{build, service}},
+		"a service account from a patch":       {config: patchEntry("merge", "serviceAccountName: ci"), job: public(), want: []string{build, service}},
 		"the job's own service account":        {config: `service_account_overwrite_allowed = ".*"`, job: public("KUBERNETES_SERVICE_ACCOUNT_OVERWRITE=team")},
 		"the job's own namespace":              {config: `namespace_overwrite_allowed = ".*"`, job: public("KUBERNETES_NAMESPACE_OVERWRITE=team")},
 	} {
@@ -35,7 +36,9 @@ func TestShareableImages(t *testing.T) {
 			job := testJob(t, "[kubernetes]\n"+c.config, image(spec.Image{Name: build}), beside(spec.Image{Name: service}), c.job)
 			plan, err := ForJob(job, Options{Suffix: testSuffix})
 			require.NoError(t, err)
-			assert.Equal(t, c.want, shareable.Images(job, plan.Pod, plan.Secret, plan.ServiceContainers))
+			typical, err := Typical(job.Runner)
+			require.NoError(t, err)
+			assert.Equal(t, c.want, shareable.Images(job, plan.Pod, typical, plan.Secret, plan.ServiceContainers))
 		})
 	}
 }

@@ -140,8 +140,12 @@ func (o observer) NeverPlaced(waited time.Duration) { o.pods.executor.observeWai
 func (o observer) Started(s pod.Startup) {
 	e, pool := o.pods.executor, o.pods.runner.Kubernetes.Autoscaler
 	e.observeStartup(s)
-	if e.opts.OnImagesUsed != nil && o.job != nil && o.atHome && pool.Enabled() && pool.PrepullRecent > 0 {
-		e.opts.OnImagesUsed(shareable.Images(o.job, o.plan.Pod, o.plan.Secret, o.plan.ServiceContainers))
+	if e.opts.OnImagesUsed == nil || o.job == nil || !o.atHome || !pool.Enabled() || pool.PrepullRecent == 0 {
+		return
+	}
+	// The puller meets the same error, and reports it.
+	if typical, err := podspec.Typical(o.pods.runner); err == nil {
+		e.opts.OnImagesUsed(shareable.Images(o.job, o.plan.Pod, typical, o.plan.Secret, o.plan.ServiceContainers))
 	}
 }
 

@@ -15,10 +15,11 @@ import (
 
 // Images returns the images of a job's build container and services, in that order, that may be named
 // and pulled outside the job. It leaves out any whose name holds a masked value, and any that the job may have
-// pulled with credentials of its own. secret is the pod's, or nil.
-func Images(job *spec.Job, pod *corev1.Pod, secret *corev1.Secret, serviceContainers []string) []string {
+// pulled with credentials of its own. secret is the pod's, or nil. typical is the pod of a job that asks for
+// nothing, whose service account the pull pods have.
+func Images(job *spec.Job, pod, typical *corev1.Pod, secret *corev1.Secret, serviceContainers []string) []string {
 	// Another service account or namespace has other pull secrets.
-	if k := &job.Runner.Kubernetes; pod.Spec.ServiceAccountName != k.ServiceAccount || pod.Namespace != k.GetNamespace() {
+	if pod.Spec.ServiceAccountName != typical.Spec.ServiceAccountName || pod.Namespace != job.Runner.Kubernetes.GetNamespace() {
 		return nil
 	}
 	var logins map[string]registryauth.Login
