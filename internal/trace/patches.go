@@ -54,6 +54,14 @@ func (t *Trace) shift(by int64) {
 	}
 }
 
+// endAt drops the text so far, of which GitLab has none, and has the trace end where a predecessor's did.
+func (t *Trace) endAt(end Mark) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.spool.close()
+	t.spool, t.base, t.patched, t.patchEnds, t.head = spool{}, end.Size, end.Size, nil, end
+}
+
 // continueFrom puts the text so far, of which GitLab has none, behind a predecessor's. It returns the
 // text and its end. That end is not the length of any other mark, so that a length names one mark.
 func (t *Trace) continueFrom(start Mark, others []Mark) (Mark, []byte, error) {

@@ -15,7 +15,8 @@ import (
 // waits for GitLab for as long as ctx lasts.
 //
 // A patch from the predecessor may still be on its way. So the text that the trace has so far, which
-// must not be empty, is sent first. Once GitLab has taken it, the late patch has the wrong offset.
+// must not be empty, is sent first. Once GitLab has taken it, the late patch has the wrong offset. No patch
+// follows the line with the job's result, so a log that has that line is left as it is.
 func (u *Uploader) Resume(ctx context.Context, marks []Mark) (Cursor, error) {
 	var unanswered []Mark
 	err := u.retry(ctx, math.MaxInt64, func() error {
@@ -28,7 +29,13 @@ func (u *Uploader) Resume(ctx context.Context, marks []Mark) (Cursor, error) {
 			return nil
 		}
 		known := slices.Concat(marks, unanswered)
-		end, text, err := u.trace.continueFrom(markAt(known, size), known)
+		start := markAt(known, size)
+		if start.Cursor.Ended {
+			u.trace.endAt(start)
+			u.confirmed = start
+			return nil
+		}
+		end, text, err := u.trace.continueFrom(start, known)
 		if err != nil {
 			return err
 		}

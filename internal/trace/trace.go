@@ -42,7 +42,8 @@ type Cursor struct {
 	Open bool `json:"open,omitempty"`
 	// Offset is the first byte of the pod's log that the trace lacks.
 	Offset int64 `json:"offset,omitempty"`
-	// Ended says that the trace holds the line with the job's result.
+	// Ended says that the trace holds the line with the job's result. It then takes no more text, because a
+	// result with the checksum of the text so far may be on its way to GitLab.
 	Ended bool `json:"ended,omitempty"`
 }
 
@@ -137,7 +138,7 @@ func (t *Trace) Advance(cursor Cursor, texts ...string) {
 	before := t.head
 	t.flush(&t.job)
 	for _, text := range texts {
-		if cursor.Ended {
+		if cursor.Ended && !before.Cursor.Ended {
 			out, _ := t.render(&t.runner, []byte(text), true)
 			t.append(out)
 		} else {
@@ -175,7 +176,7 @@ func (t *Trace) flush(s *stream) {
 }
 
 func (t *Trace) write(s *stream, data []byte, final bool) {
-	if t.head.Full {
+	if t.head.Full || t.head.Cursor.Ended {
 		s.held = nil
 		return
 	}

@@ -99,6 +99,20 @@ func TestLimit(t *testing.T) {
 	}
 }
 
+func TestNothingFollowsTheResult(t *testing.T) {
+	for name, add := range map[string]func(*Trace){
+		"a warning":          func(trace *Trace) { trace.Warnf("the connection is broken") },
+		"the job's output":   func(trace *Trace) { trace.Output([]byte("late\n"), 5) },
+		"a service's output": func(trace *Trace) { _, _ = trace.Container("[db] ").Write([]byte("late\n")) },
+		"a further step":     func(trace *Trace) { trace.Advance(Cursor{Ended: true}, "late\n") },
+	} {
+		trace := newTrace(t, 1<<20, false)
+		trace.Advance(Cursor{Ended: true}, "the result\n")
+		add(trace)
+		assert.Equal(t, "the result\n", textOf(t, trace), name)
+	}
+}
+
 func TestSpoolKeepsEverythingWithAndWithoutADisk(t *testing.T) {
 	for _, dir := range []string{t.TempDir(), "/no/such/folder"} {
 		t.Setenv("TMPDIR", dir)

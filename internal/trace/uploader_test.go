@@ -175,6 +175,23 @@ func TestSuccessorGoesOnAtTheRightByte(t *testing.T) {
 	}
 }
 
+func TestASuccessorAddsNothingToALogThatHasItsResult(t *testing.T) {
+	gitlab, checkpoint := new(fakeGitLab), new([]Mark)
+	first := newUploader(t, gitlab, checkpoint)
+	first.trace.Advance(Cursor{Ended: true}, "the result\n")
+	first.trace.endPatchNow(true)
+	require.NoError(t, first.patchAll(t.Context()))
+
+	second := newUploader(t, gitlab, checkpoint)
+	second.trace.Infof("taken over")
+	cursor, err := second.Resume(t.Context(), *checkpoint)
+	require.NoError(t, err)
+	assert.True(t, cursor.Ended)
+	require.NoError(t, second.Finish(t.Context(), network.Update{State: network.Success}))
+	assert.Equal(t, "the result\n", string(gitlab.trace))
+	assert.Equal(t, gitlab.checksum(), gitlab.final.Checksum)
+}
+
 func TestChecksumIsLeftOutBehindUnknownBytes(t *testing.T) {
 	for _, resume := range []bool{true, false} {
 		gitlab := &fakeGitLab{trace: []byte("someone else's words\n")}
