@@ -128,6 +128,25 @@ func TestAnUnfitRunnerLeavesJobsInTheQueue(t *testing.T) {
 	w.Finish(job, gitlab.Success)
 }
 
+// The proxy takes connections and closes them, as a load balancer does. A watch then ends with no error.
+func TestABusyRunnerThatIsCutOffStopsTakingJobs(t *testing.T) {
+	t.Parallel()
+	w := harness.New(t)
+	w.Patience = 90 * time.Second // A busy runner that met no error would check its cluster after two minutes.
+	runner, proxy := startBehindProxy(w, harness.Config{})
+	running := poolHeldJob(w)
+	w.Reach(running, "on")
+	w.Throughout(2*time.Second, "the job runs while the watch gets old enough not to be listed anew", func() bool { return allRun(running) })
+
+	proxy.SetDown(true)
+	runner.AwaitLog("Not asking for jobs")
+	queued := w.Script("true")
+	w.Throughout(3*time.Second, "the job stays in the queue", func() bool { return queued.Status().State == gitlab.Pending })
+	proxy.SetDown(false)
+	poolFinish(w, running)
+	w.Finish(queued, gitlab.Success)
+}
+
 func TestAConfigThatNoPodCanMeetCostsOneJob(t *testing.T) {
 	t.Parallel()
 	w := harness.New(t)

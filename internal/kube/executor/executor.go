@@ -149,6 +149,7 @@ func (e *Executor) newStoreLocked(conn *connection, runner func() *common.Runner
 	s := store.New(store.Options{
 		Client: conn.client, Namespace: conn.endpoint.Namespace, Runner: runner,
 		SystemID: e.opts.SystemID, Process: e.opts.Process, Clock: e.opts.Clock, WarnOnce: e.warnOnce,
+		OnOutage: e.readiness.invalidate,
 	})
 	e.stores = append(e.stores, s)
 	return s

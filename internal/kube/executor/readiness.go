@@ -16,7 +16,7 @@ import (
 	"github.com/gitlabrunner/gitlab-runner/internal/kube"
 )
 
-// How long an answer stands. Running jobs would notice trouble by themselves.
+// How long an answer stands. While jobs run, their heartbeat shows an outage sooner.
 const (
 	unreadyTTL = 2 * time.Second
 	idleTTL    = 20 * time.Second

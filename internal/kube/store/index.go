@@ -128,6 +128,7 @@ func (x *index) run() {
 		case <-x.woken:
 		}
 		err := x.beat(context.Background(), nil)
+		x.store.reportIfOutage(err)
 		switch {
 		case err == nil:
 			retries.Reset()

@@ -52,6 +52,8 @@ type Options struct {
 	Process  Process
 	Clock    clock.PassiveClock
 	WarnOnce func(message string)
+	// OnOutage, if not nil, is called when the cluster does not answer a heartbeat or the creation of a record.
+	OnOutage func()
 }
 
 // Store is one manager's access to a runner's records. It is safe for concurrent use.
@@ -128,6 +130,12 @@ func (s *Store) delete(ctx context.Context, secret *corev1.Secret) error {
 	return s.secrets(keyOf(secret)).Delete(ctx, secret.Name, metav1.DeleteOptions{ // RBAC: delete secrets
 		Preconditions: &metav1.Preconditions{UID: &secret.UID, ResourceVersion: &secret.ResourceVersion},
 	})
+}
+
+func (s *Store) reportIfOutage(err error) {
+	if err != nil && kube.KindOf(err) == kube.Unavailable && s.opts.OnOutage != nil {
+		s.opts.OnOutage()
+	}
 }
 
 func (s *Store) secrets(key Key) typedcorev1.SecretInterface {

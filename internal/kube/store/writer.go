@@ -106,6 +106,7 @@ func (w *writer) tryCreate(ctx context.Context, secret *corev1.Secret, token str
 		w.lease.renew(sent)
 	}
 	created, err := s.secrets(keyOf(secret)).Create(ctx, secret, metav1.CreateOptions{}) // RBAC: create secrets
+	s.reportIfOutage(err)
 	switch kind := kube.KindOf(err); {
 	case err == nil:
 		w.remember(created, o, token)
